@@ -1,0 +1,1 @@
+"""Algorithms: losses, the optimiser step and target sync."""

@@ -1,0 +1,49 @@
+"""Reinforcement learning on PaddlePaddle and PARL.
+
+Names load on first use, so that importing the package costs nothing and loads no Paddle.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# In a checkout without symlinks (Windows, a zip), models/ and algorithms/ lie one folder up.
+if not os.path.isdir(os.path.join(__path__[0], "models")):
+    __path__.append(os.path.dirname(__path__[0]))
+
+if TYPE_CHECKING:
+    from parl_agents.agents.dqn import DQNAgent as DQNAgent
+    from parl_agents.envs import FourValueEnv as FourValueEnv
+    from parl_agents.envs import make_env as make_env
+    from parl_agents.errors import UserError as UserError
+    from parl_agents.evaluation import evaluate as evaluate
+    from parl_agents.exporting import export as export
+    from parl_agents.loading import load as load
+    from parl_agents.replay import ReplayBuffer as ReplayBuffer
+    from parl_agents.training import train as train
+
+_HOMES = {
+    "DQNAgent": "agents.dqn",
+    "FourValueEnv": "envs",
+    "ReplayBuffer": "replay",
+    "UserError": "errors",
+    "evaluate": "evaluation",
+    "export": "exporting",
+    "load": "loading",
+    "make_env": "envs",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "parl":
+        return importlib.import_module("parl_agents.parl_seam").parl_for_users()
+    if name not in _HOMES:
+        raise AttributeError(f"module 'parl_agents' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"parl_agents.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "parl", "__version__"])
