@@ -1,0 +1,102 @@
+"""Builds parl-agents. The settings of ruff, mypy and pytest are in pyproject.toml."""
+
+import importlib.metadata
+import os
+import re
+import site
+import sys
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# The compiled path uses private parts of this series; other versions run eagerly.
+PADDLE_CPU = "paddlepaddle==3.3.*"
+
+DEPENDENCIES = [
+    "charset-normalizer>=3",
+    "filelock>=3.12",
+    "gymnasium>=1.1",
+    "matplotlib>=3.7",
+    "msgspec>=0.18",
+    "numba>=0.59",
+    "numpy>=1.24",
+    "onnx>=1.17",
+    "onnxruntime>=1.20",
+    "pillow>=10",
+    "psutil>=5.9",
+    "ruamel.yaml>=0.18",
+    "safetensors>=0.4",
+    # Paddle 2.6 imports it without declaring it, and from 3.12 a new environment lacks it.
+    "setuptools; python_version >= '3.12'",
+    "tensorboardX>=2.6",
+    "tqdm>=4.66",
+]
+
+# Gymnasium knows which distribution of pygame it wants.
+PYGAME = "gymnasium[classic-control]"
+EXTRAS = {
+    "atari": ["gymnasium[atari]", "opencv-python-headless"],
+    # Not gymnasium[box2d], which in older releases needs SWIG and a compiler.
+    "box2d": ["Box2D>=2.3.10", PYGAME],
+    "minatar": ["MinAtar>=1.0.15"],
+    "render": [PYGAME],
+}
+
+# Top-level folders that install inside the package, where they collide with nobody's own.
+LAYERS = ("models", "algorithms")
+
+
+def target_has(distribution: str) -> bool:
+    """Whether the environment being installed into has it. pip hides that one from sys.path."""
+    folders = site.getsitepackages()
+    if sys.base_prefix in site.PREFIXES:
+        folders.append(site.getusersitepackages())
+    return any(importlib.metadata.distributions(name=distribution, path=folders))
+
+
+def paddle_requirement() -> list[str]:
+    """The two builds write the same files, so one must never be installed over the other."""
+    if not os.environ.get("PARL_AGENTS_GPU_BUILD"):
+        return [] if target_has("paddlepaddle-gpu") else [PADDLE_CPU]
+    if target_has("paddlepaddle"):
+        sys.exit(
+            "This environment has Paddle's CPU build, which the GPU build would overwrite.\n"
+            "Remove it first: python -m pip uninstall -y paddlepaddle paddlepaddle-gpu"
+        )
+    return []
+
+
+def packages() -> list[str]:
+    """The layers come from their real folders: a checkout may lack the symlinks to them."""
+    found = set(find_packages(include=["parl_agents", "parl_agents.*"]))
+    for layer in LAYERS:
+        found.update(f"parl_agents.{name}" for name in find_packages(include=[layer, f"{layer}.*"]))
+    return sorted(found)
+
+
+def version() -> str:
+    source = Path("parl_agents/__init__.py").read_text(encoding="utf-8")
+    return str(re.findall(r'^__version__ = "(.+)"$', source, re.MULTILINE)[0])
+
+
+setup(
+    name="parl-agents",
+    version=version(),
+    description="Reinforcement learning on PaddlePaddle and PARL",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10,<3.14",
+    packages=packages(),
+    package_dir={"parl_agents": "parl_agents"} | {f"parl_agents.{name}": name for name in LAYERS},
+    package_data={"parl_agents": ["py.typed", "presets/*.yaml"]},
+    install_requires=paddle_requirement() + DEPENDENCIES,
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["parl-agents = parl_agents.cli:main"]},
+    classifiers=[
+        "Intended Audience :: Science/Research",
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
+)
