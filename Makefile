@@ -1,0 +1,42 @@
+# make train [ARGS="--env Acrobot-v1"] | make test [ARGS="-k replay"] | make lint
+# Each creates .venv and installs into it when needed. On a new .venv, BUILD=gpu takes Paddle's
+# GPU build and PYTHON=... chooses the interpreter.
+
+BUILD ?= cpu
+CHECK_PYTHON := install/parl/supported_python.py
+PYTHON ?= $(shell for python in python3 python3.12 python3.11 python3.10; do \
+	$$python $(CHECK_PYTHON) 2>/dev/null && echo $$python && exit; done; echo python3)
+
+VENV := .venv
+RUN := $(VENV)/bin/python
+# A release whose reset() returns a bare observation and whose step() returns four values.
+OLD_GYM := gym==0.23.1
+
+.PHONY: train test lint
+
+train: $(VENV)/.installed
+	$(RUN) train/dqn.py $(ARGS)
+
+test: $(VENV)/.installed-dev $(VENV)/old-gym
+	$(RUN) -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy -p parl_agents
+
+$(VENV)/bin/pip:
+	@$(PYTHON) $(CHECK_PYTHON)
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: requirements-$(BUILD).txt setup.py install/common.txt \
+		install/parl/requirements.txt | $(VENV)/bin/pip
+	$(RUN) -m pip install -r requirements-$(BUILD).txt
+	@touch $@
+
+$(VENV)/.installed-dev: requirements-dev.txt | $(VENV)/.installed
+	$(RUN) -m pip install -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/old-gym: | $(VENV)/.installed-dev
+	$(RUN) -m pip install --no-deps --target $@ $(OLD_GYM)
