@@ -138,7 +138,7 @@ def test_editable_install_exposes_only_the_package(checkout, environment):
     names = ["parl_agents.models", "parl_agents.algorithms", *LAYERS, "train", "tests", "install"]
     code = f"from importlib.util import find_spec\nfor name in {names}:\n"
     code += "    spec = find_spec(name); print(spec and spec.origin)"
-    result = environment.run(code, environment.folder)
+    result = environment.run(code, environment.folder, PYTHONPATH="")
     in_checkout = [str(checkout / layer / "__init__.py") for layer in LAYERS]
     assert result.stdout.splitlines() == in_checkout + ["None"] * 5, result.stderr
 
