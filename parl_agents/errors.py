@@ -12,6 +12,10 @@ class NonFiniteError(UserError):
     """A NaN or an infinity came from the environment or the loss."""
 
 
+class WriteError(UserError):
+    """A file could not be written. What stood in its place is untouched."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)

@@ -1,0 +1,127 @@
+"""Gradient clipping and the optimisers, as pure functions that both back ends share.
+
+All of a model's gradients form one flat vector, so a step is a dozen operators whatever the
+number of layers.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import paddle
+from paddle import Tensor
+
+from parl_agents.errors import UserError
+
+Tensors = dict[str, Tensor]
+
+
+def clip_by_norm(gradient: Tensor, limit: float | None) -> tuple[Tensor, Tensor]:
+    """The gradient scaled down to a norm of at most `limit`, and its norm before."""
+    norm = gradient.square().sum().sqrt()
+    if limit is None:
+        return gradient, norm
+    return gradient * (limit / (norm + 1e-6)).clip(max=1.0), norm
+
+
+class Optimizer:
+    """Holds the moments, and steps eagerly through the methods of Paddle's own optimisers."""
+
+    moment_names: tuple[str, ...] = ()
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None
+    ) -> None:
+        self.parameters = list(parameters)
+        if not self.parameters:
+            raise UserError("The model has no parameters to learn. Assign its layers to `self`.")
+        self.lr = lr
+        self.max_grad_norm = max_grad_norm
+        self.count = 0
+        self.grad_norm: Tensor | None = None
+        sizes = [math.prod(parameter.shape) for parameter in self.parameters]
+        ends = list(itertools.accumulate(sizes))
+        self.spans = list(map(slice, [0, *ends], ends))
+        zeros, place = np.zeros(ends[-1], np.float32), self.parameters[0].place
+        self.moments = {name: paddle.to_tensor(zeros, place=place) for name in self.moment_names}
+
+    def coefficients(self) -> dict[str, float]:
+        """The numbers that the next step needs and that change from step to step."""
+        raise NotImplementedError
+
+    def rule(self, gradient: Tensor, moments: Tensors, **coefficients: Tensor) -> Tensors:
+        """The new moments and `step`, which is subtracted from the weights. All are flat."""
+        raise NotImplementedError
+
+    def transform(self, gradient: Tensor, moments: Tensors, **coefficients: Tensor) -> Tensors:
+        gradient, norm = clip_by_norm(gradient, self.max_grad_norm)
+        return {**self.rule(gradient, moments, **coefficients), "grad_norm": norm}
+
+    def gradient(self) -> Tensor:
+        """What `backward` left, as one flat vector."""
+        parts = [paddle.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        return paddle.concat([part.reshape([-1]) for part in parts])
+
+    def step(self) -> None:
+        with paddle.no_grad():
+            result = self.transform(self.gradient(), self.moments, **self.coefficients())
+            for parameter, span in zip(self.parameters, self.spans, strict=True):
+                if parameter.grad is not None:
+                    parameter.subtract_(result["step"][span].reshape(parameter.shape))
+            for name, moment in self.moments.items():
+                moment.copy_(result[name], False)
+        self.grad_norm = result["grad_norm"]
+        self.count += 1
+
+    def clear_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.clear_gradient(False)
+
+    def get_lr(self) -> float:
+        return self.lr
+
+    def set_lr(self, lr: float) -> None:
+        self.lr = lr
+
+    def state_dict(self) -> dict[str, Tensor | int]:
+        return {**self.moments, "count": self.count}
+
+    def set_state_dict(self, state: dict[str, np.ndarray | int]) -> None:
+        self.count = int(state["count"])
+        for name, moment in self.moments.items():
+            moment.set_value(state[name])
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba, 2015).
+
+    The moments are kept as plain decayed sums. Their factors (1 - beta) and the bias corrections
+    go into two scalars, which saves four passes over the weights.
+    """
+
+    moment_names = ("first", "second")
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float,
+        max_grad_norm: float | None = None,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(parameters, lr, max_grad_norm)
+        self.betas = betas
+        self.eps = eps
+
+    def coefficients(self) -> dict[str, float]:
+        beta1, beta2 = self.betas
+        first_factor = (1 - beta1) / (1 - beta1 ** (self.count + 1))
+        second_factor = math.sqrt((1 - beta2) / (1 - beta2 ** (self.count + 1)))
+        return {"rate": self.lr * first_factor / second_factor, "floor": self.eps / second_factor}
+
+    def rule(self, gradient: Tensor, moments: Tensors, **coefficients: Tensor) -> Tensors:
+        first = moments["first"] * self.betas[0] + gradient
+        second = moments["second"] * self.betas[1] + gradient.square()
+        step = first / (second.sqrt() + coefficients["floor"]) * coefficients["rate"]
+        return {"first": first, "second": second, "step": step}

@@ -1,0 +1,94 @@
+"""Building blocks of the networks."""
+
+import math
+from collections.abc import Mapping
+
+import paddle
+from paddle import Tensor, nn
+
+Shape = tuple[int, ...]
+Observation = Tensor | dict[str, Tensor]
+
+
+def _uniform(fan_in: int) -> paddle.ParamAttr:
+    # PyTorch's start, which published presets assume. Paddle's own is Xavier with zero biases.
+    bound = 1 / math.sqrt(fan_in)
+    return paddle.ParamAttr(initializer=nn.initializer.Uniform(-bound, bound))
+
+
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    return nn.Linear(inputs, outputs, weight_attr=_uniform(inputs), bias_attr=_uniform(inputs))
+
+
+class NoisyLinear(nn.Layer):
+    """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018).
+
+    It reads `noise_size` entries of the network's noise, from `noise_start` on.
+    """
+
+    def __init__(self, inputs: int, outputs: int, noise_start: int, sigma: float = 0.5) -> None:
+        super().__init__()
+        self.noise_size = inputs + outputs
+        self.input_noise = slice(noise_start, noise_start + inputs)
+        self.output_noise = slice(noise_start + inputs, noise_start + self.noise_size)
+        self.mean = linear(inputs, outputs)
+        start = nn.initializer.Constant(sigma / math.sqrt(inputs))
+        self.sigma = nn.Linear(inputs, outputs, weight_attr=start, bias_attr=start)
+
+    def forward(self, x: Tensor, noise: Tensor | None) -> Tensor:  # [B, in], [B or 1, noise]
+        if noise is None:
+            return self.mean(x)
+        spread = self.sigma(x * noise[:, self.input_noise])
+        return self.mean(x) + spread * noise[:, self.output_noise]
+
+
+class ImageEncoder(nn.Layer):
+    """Convolutions over [B, C, H, W]: the Nature DQN's for screens, MinAtar's for small grids."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        channels, height, width = shape
+        if min(height, width) >= 36:
+            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # filters, kernel, stride
+        elif min(height, width) > 16:
+            plan = [(16, 3, 1), (32, 3, 2)]
+        else:
+            plan = [(16, 3, 1)]
+        layers = []
+        for filters, kernel, stride in plan:
+            fan_in = channels * kernel**2
+            start = {"weight_attr": _uniform(fan_in), "bias_attr": _uniform(fan_in)}
+            layers += [nn.Conv2D(channels, filters, kernel, stride, **start), nn.ReLU()]
+            channels = filters
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.layers = nn.Sequential(*layers)
+        self.size = channels * height * width
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.layers(image).reshape([-1, self.size])
+
+
+class Encoder(nn.Layer):
+    """Joins the parts of an observation into [rows, size]; all leading axes become rows."""
+
+    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+        super().__init__()
+        self.shapes = dict(shapes)
+        self.parts = nn.LayerList(
+            ImageEncoder(shape) if len(shape) == 3 else nn.Flatten() for shape in shapes.values()
+        )
+        self.size = sum(
+            part.size if isinstance(part, ImageEncoder) else math.prod(shape)
+            for part, shape in zip(self.parts, shapes.values(), strict=True)
+        )
+
+    def forward(self, obs: Observation) -> Tensor:
+        features = []
+        for part, (name, shape) in zip(self.parts, self.shapes.items(), strict=True):
+            x = obs[name] if isinstance(obs, dict) else obs
+            if tuple(x.shape[-len(shape) :]) != shape:
+                raise ValueError(f"The network takes observations of shape {shape}, not {x.shape}.")
+            if len(x.shape) != len(shape) + 1:
+                x = x.reshape([-1, *shape])
+            features.append(part(x) if len(shape) > 1 else x)
+        return features[0] if len(features) == 1 else paddle.concat(features, axis=1)

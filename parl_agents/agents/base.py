@@ -1,0 +1,107 @@
+"""The base of every Agent: modes, weights, and saving without pickles."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from parl_agents.algorithms import Algorithm
+from parl_agents.algorithms.optimizers import Optimizer
+from parl_agents.compile.eager import to_array
+from parl_agents.errors import UserError
+from parl_agents.models.base import load_weights, weights_of
+from parl_agents.parl_seam import base_class
+from parl_agents.runs.state_file import read_state, write_state
+from parl_agents.seeding import Purpose, generator
+
+
+class Agent(base_class("Agent")):  # type: ignore[misc]
+    """A `parl.Agent` that saves all that learning needs to go on, and works without PARL."""
+
+    def __init__(self, algorithm: Algorithm, seed: int | None = None) -> None:
+        self.alg = algorithm
+        self.training = True
+        self.rng = generator(seed, Purpose.AGENT)
+        self.steps = 0  # Exploring actions taken.
+
+    def train(self) -> None:
+        self.alg.model.train()
+        self.training = True
+
+    def eval(self) -> None:
+        self.alg.model.eval()
+        self.training = False
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode for a while; afterwards each layer is in the mode that it was in."""
+        modes = [(layer, layer.training) for layer in self.alg.model.sublayers(include_self=True)]
+        for layer, _ in modes:
+            vars(layer)["training"] = False
+        try:
+            yield
+        finally:
+            for layer, training in modes:
+                vars(layer)["training"] = training
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        return self.alg.get_weights()
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.alg.set_weights(weights)
+
+    def save(self, save_path: str | Path, model: paddle.nn.Layer | None = None) -> None:
+        """Save the whole agent or, given one, only that model's weights."""
+        state = self.state_dict() if model is None else {"layers": {"model": weights_of(model)}}
+        write_state(Path(save_path), {"agent": state})
+
+    def restore(self, save_path: str | Path, model: paddle.nn.Layer | None = None) -> None:
+        state = read_state(Path(save_path), only=["agent"])["agent"]
+        if model is None and "optimizer" in state:
+            self.load_state_dict(state)
+        else:
+            load_weights(self.alg.model if model is None else model, state["layers"]["model"])
+
+    def state_dict(self) -> dict[str, Any]:
+        members = vars(self.alg).items()
+        return {
+            "layers": {k: weights_of(v) for k, v in members if isinstance(v, paddle.nn.Layer)},
+            "numbers": {k: v for k, v in members if k in self._own_numbers()},
+            "optimizer": {
+                name: value if isinstance(value, int | dict) else np.array(to_array(value))
+                for name, value in self._renamed(self.alg.optimizer.state_dict(), True).items()
+            },
+            "rng": self.rng.bit_generator.state,
+            "steps": self.steps,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, weights in state["layers"].items():
+            layer = vars(self.alg).get(name)
+            if not isinstance(layer, paddle.nn.Layer):
+                raise UserError(f"The saved agent has a network `{name}`, and this one has not.")
+            load_weights(layer, weights)
+        vars(self.alg).update(
+            {k: v for k, v in state["numbers"].items() if k in self._own_numbers()}
+        )
+        self.alg.optimizer.set_state_dict(self._renamed(state["optimizer"], False))
+        self.rng.bit_generator.state = state["rng"]
+        self.steps = state["steps"]
+
+    def _own_numbers(self) -> set[str]:
+        """The Algorithm's counters, a subclass's too. Settings stay as the constructor set them."""
+        numbers = {k for k, v in vars(self.alg).items() if isinstance(v, int | float)}
+        return numbers - set(self.alg.setting_names)
+
+    def _renamed(self, state: dict[str, Any], saving: bool) -> dict[str, Any]:
+        """Paddle's optimisers name moments after automatic names, which differ between builds."""
+        if isinstance(self.alg.optimizer, Optimizer):
+            return state
+        pairs = [(p.name, f"<{name}>") for name, p in self.alg.model.named_parameters()]
+        names = dict(pairs if saving else [pair[::-1] for pair in pairs])
+        prefix = re.compile(f"^({'|'.join(map(re.escape, names))})(?=_)")
+        return {prefix.sub(lambda found: names[found[0]], k): v for k, v in state.items()}

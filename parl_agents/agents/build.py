@@ -1,0 +1,182 @@
+"""Builds a DQN agent's three layers from a run's settings."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+import numpy as np
+import paddle
+
+from parl_agents.agents.dqn import DQNAgent, overrides_learn
+from parl_agents.algorithms import DQN
+from parl_agents.errors import UserError
+from parl_agents.memory import require_memory
+from parl_agents.models import QNetwork
+from parl_agents.parts import BUILT_IN_ALGORITHMS, Parts
+from parl_agents.schedules import Schedule
+from parl_agents.seeding import Purpose, Seeds
+from parl_agents.settings.resolve import resolve as resolve_settings
+from parl_agents.settings.schema import DQNConfig
+from parl_agents.spaces import Spaces
+from parl_agents.user_code import resolve
+
+_MODEL_SETTINGS = ("hidden", "dueling", "noisy", "quantiles", "recurrent")
+_ALGORITHM_SETTINGS = (
+    "gamma",
+    "lr",
+    "double",
+    "td_loss",
+    "max_grad_norm",
+    "adam_eps",
+    "target_tau",
+)
+_PLAIN: dict[str, Any] = {
+    "dueling": False, "noisy": False, "quantiles": 0, "recurrent": False, "prioritized": False,
+    "n_step": 1,
+}  # fmt: skip
+
+
+def fit_to_parts(config: DQNConfig, parts: Parts, chosen: Collection[str]) -> DQNConfig:
+    """Turn off what the user's own classes cannot take, or refuse it if the user asked for it."""
+    algorithm, model = _classes(parts)
+    cannot_take = {name: "Model" for name in _MODEL_SETTINGS if not _accepts(model, name)}
+    cannot_take |= {k: "Algorithm" for k in _ALGORITHM_SETTINGS if not _accepts(algorithm, k)}
+    if overrides_learn(algorithm):
+        cannot_take |= dict.fromkeys(("n_step", "prioritized", "noisy", "recurrent"), "learn()")
+    changes: dict[str, Any] = {}
+    if isinstance(model, paddle.nn.Layer):  # An object's switches are already set.
+        changes["recurrent"] = bool(getattr(model, "state_size", 0))
+    preset = resolve_settings({"env": config.env})
+    for name, owner in cannot_take.items():
+        harmless = changes.get(name, _PLAIN.get(name, getattr(preset, name)))
+        if name in chosen and getattr(config, name) != harmless:
+            fix = "override loss() instead" if owner == "learn()" else "add it to its constructor"
+            raise UserError(f"Your {owner} does not take `{name}`. Drop the setting, or {fix}.")
+        changes[name] = harmless
+    return msgspec.structs.replace(config, **changes)
+
+
+def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "cpu") -> DQNAgent:
+    algorithm_class, model = _classes(parts)
+    paddle.set_device(device)
+    paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
+    if isinstance(model, paddle.nn.Layer):
+        model.to(device)
+    else:
+        model = _build_model(model, config, spaces)
+    settings = {name: getattr(config, name) for name in _ALGORITHM_SETTINGS}
+    algorithm = _construct(algorithm_class, [model], settings)
+    algorithm.target_sync_updates = None  # The run syncs by steps or episodes.
+    exponential = config.epsilon_schedule == "exponential"
+    agent = DQNAgent(
+        algorithm,
+        spaces,
+        epsilon=Schedule(
+            config.epsilon_start, config.epsilon_end, config.epsilon_decay_steps, exponential
+        ),
+        normalize_observations=config.normalize_observations,
+        compile=config.compile,
+        seed=config.seed,
+    )
+    agent.config = config
+    agent.train()
+    return agent
+
+
+def hand_over(agent: DQNAgent, config: DQNConfig) -> None:
+    """Ready an agent for use outside its run: in eval mode, and syncing its own target."""
+    agent.eval()
+    steps = config.target_sync_steps or DQNConfig().target_sync_steps or 1
+    updates = steps * config.updates_per_train // config.train_every_steps
+    agent.alg.target_sync_updates = max(1, updates)
+
+
+def probe_model(agent: DQNAgent, config: DQNConfig) -> float:
+    """Check the model's output on one observation, and estimate the operations in an update."""
+    assert agent.spaces
+    model, products = agent.alg.model, []
+
+    def count(layer: paddle.nn.Layer, _: Any, output: paddle.Tensor) -> None:
+        products.append(math.prod(layer.weight.shape) * (math.prod(output.shape[2:]) - 1))
+
+    convolutions = (layer for layer in model.sublayers() if isinstance(layer, paddle.nn.Conv2D))
+    hooks = [layer.register_forward_post_hook(count) for layer in convolutions]
+    columns = {k: v for k, v in agent.spaces.example(1).items() if k != "mask"}
+    if agent.state_size:
+        columns["state"] = np.zeros((1, agent.state_size), np.float32)
+    name, shape = type(model).__name__, _obs_shape(agent.spaces)
+    try:
+        with paddle.no_grad(), agent.evaluating():
+            q = agent.alg.policy({k: paddle.to_tensor(v) for k, v in columns.items()})["q"]
+    except Exception as error:
+        raise UserError(
+            f"{name} fails on a batch of observations of shape {shape}. It should return one "
+            f"value for each action.\n{type(error).__name__}: {str(error).strip()[:400]}"
+        ) from error
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if list(q.shape) != [1, agent.spaces.n_actions]:
+        raise UserError(
+            f"Expected {name} to return shape [batch, {agent.spaces.n_actions}], one value for "
+            f"each action, but for a batch of 1 it returned {list(q.shape)}."
+        )
+    weights = sum(math.prod(parameter.shape) for parameter in model.parameters())
+    rows = config.batch_size * (config.sequence_length if config.recurrent else 1)
+    return 2.0 * (4 + config.double) * rows * (weights + sum(products))
+
+
+def _classes(parts: Parts) -> tuple[type[DQN], Any]:
+    algorithm, model = parts.algorithm, parts.model or QNetwork
+    if algorithm in BUILT_IN_ALGORITHMS:
+        algorithm = DQN
+    elif isinstance(algorithm, str):
+        algorithm = resolve(algorithm)
+    if not (isinstance(algorithm, type) and issubclass(algorithm, DQN)):
+        raise UserError(f"Expected a subclass of parl_agents.algorithms.DQN, not {algorithm!r}.")
+    return algorithm, resolve(model) if isinstance(model, str) else model
+
+
+def _obs_shape(spaces: Spaces) -> Any:
+    """A number of features, an image's (C, H, W), or a dict of shapes."""
+    shapes = spaces.encoded_shapes
+    if len(shapes) > 1:
+        return shapes
+    (shape,) = shapes.values()
+    return shape[0] if len(shape) == 1 else shape
+
+
+def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces) -> paddle.nn.Layer:
+    features = spaces.encoded_shapes.get("features", (0,))[0]
+    widths = [features, *config.hidden, spaces.n_actions * (config.quantiles or 1)]
+    floats = 12 * sum(map(math.prod, zip(widths, widths[1:], strict=False)))
+    floats += 6 * config.batch_size * (sum(widths) + config.quantiles**2)
+    require_memory(4 * floats, "An update", "Lower hidden or batch_size.")
+    settings = {name: getattr(config, name) for name in _MODEL_SETTINGS}
+    takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
+    model = _construct(factory, [_obs_shape(spaces), spaces.n_actions] * takes_sizes, settings)
+    if not isinstance(model, paddle.nn.Layer):
+        raise UserError(f"Expected a Model, but got {model!r}. Subclass parl_agents.models.Model.")
+    return model
+
+
+def _accepts(factory: Any, name: str) -> bool:
+    if isinstance(factory, paddle.nn.Layer) or not callable(factory):
+        return False
+    parameters = inspect.signature(factory).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _construct(factory: Any, arguments: list[Any], settings: dict[str, Any]) -> Any:
+    accepted = {name: value for name, value in settings.items() if _accepts(factory, name)}
+    try:
+        inspect.signature(factory).bind(*arguments, **accepted)
+    except TypeError as error:
+        raise UserError(
+            f"Cannot build {getattr(factory, '__name__', factory)}: {error}. A Model is built as "
+            "Model(obs_shape, n_actions) and an Algorithm as Algorithm(model), plus the settings "
+            "that they name. Give other arguments a default."
+        ) from None
+    return factory(*arguments, **accepted)

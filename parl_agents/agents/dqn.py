@@ -1,0 +1,295 @@
+"""The Agent of the DQN family."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from parl_agents.agents import deployment
+from parl_agents.agents.base import Agent
+from parl_agents.algorithms import DQN
+from parl_agents.algorithms.optimizers import Tensors
+from parl_agents.compile import Function, Update
+from parl_agents.compile.eager import to_array
+from parl_agents.compile.mirror import Mirror
+from parl_agents.errors import NonFiniteError, UserError
+from parl_agents.models import Preprocess
+from parl_agents.models.base import load_weights
+from parl_agents.replay import ReplayBuffer
+from parl_agents.schedules import Schedule
+from parl_agents.settings.schema import DQNConfig
+from parl_agents.spaces import Columns, Spaces, mask_inside
+
+_SAMPLED_AT_ONCE_BYTES = 1 << 19
+
+
+def overrides_learn(algorithm: type[DQN]) -> bool:
+    return algorithm.learn is not DQN.learn
+
+
+class DQNAgent(Agent):
+    """Acts epsilon-greedily and learns, compiled where it can.
+
+    With `spaces`, it takes observations as the environment gives them. Without, it hands them to
+    the model as float32 arrays. `epsilon` is a number, or a schedule over the actions sampled.
+    """
+
+    def __init__(
+        self,
+        algorithm: DQN,
+        spaces: Spaces | None = None,
+        *,
+        epsilon: float | Schedule = Schedule(1.0, 0.05, 10_000),  # noqa: B008 (frozen)
+        normalize_observations: bool = False,
+        compile: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(algorithm, DQN):
+            raise UserError(f"DQNAgent needs a parl_agents.algorithms.DQN, not {algorithm!r}.")
+        if normalize_observations and spaces is None:
+            raise UserError("normalize_observations needs `spaces`.")
+        super().__init__(algorithm, seed)
+        self.spaces = spaces
+        self.epsilon = epsilon
+        self.config: DQNConfig | None = None  # The settings of its run, if it has one.
+        self.state_size: int = getattr(algorithm.model, "state_size", 0)
+        self._noise_size: int = getattr(algorithm.model, "noise_size", 0)
+        self._first_action = spaces.first_action if spaces else 0
+        self._normalizes = normalize_observations
+        self._memory: np.ndarray | None = None
+        if spaces:
+            algorithm.preprocess = Preprocess(spaces, normalize_observations)
+        self._policy = Function(algorithm.policy, algorithm.model, "Acting", compile)
+        self._update = Update(algorithm, compile)
+        self._mirror = Mirror()
+        if overrides_learn(type(algorithm)):
+            self._update.stay_eager("is done by your own learn(); override loss() to be compiled")
+
+    @property
+    def epsilon(self) -> float:
+        return self._epsilon(self.steps)
+
+    @epsilon.setter
+    def epsilon(self, value: float | Schedule) -> None:
+        self._epsilon = value if callable(value) else Schedule(value, value, 0)
+
+    @property
+    def backend(self) -> str:
+        """Where the latest update ran."""
+        return "compiled" if self._update.compiled else "eager"
+
+    def sample(self, obs: Any, mask: Any = None) -> Any:
+        """An exploring action for one observation, or an array of them for a batch."""
+        return self._answer(obs, mask, explore=True)
+
+    def predict(self, obs: Any, mask: Any = None) -> Any:
+        """The greedy action. `mask` flags the legal actions, unless `obs` holds an action_mask."""
+        return self._answer(obs, mask, explore=False)
+
+    def q_values(self, obs: Any) -> np.ndarray:
+        """The value of each action. A recurrent agent's memory does not move."""
+        columns, single = self._columns(obs, None)
+        q = self._policy(self._with_state(columns, self._memory))["q"]
+        return q[0].copy() if single else q.copy()
+
+    def reset(self) -> None:
+        """Clear a recurrent agent's memory. Call it when an episode starts."""
+        self._memory = None
+
+    def act(
+        self, columns: Columns, state: np.ndarray | None, explore: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Actions [N] for raw columns, and a recurrent agent's next state (None is all zeros)."""
+        columns = self._with_state(columns, state)
+        if explore and self._noise_size:
+            columns = {**columns, "noise": self._noise(_rows(columns))}
+        outputs = self._policy(columns)
+        actions = outputs["action"] + self._first_action
+        if explore:
+            self._explore(actions, outputs["q"].shape[1], columns.get("mask"))
+        return actions, outputs["next_state"].copy() if self.state_size else None
+
+    def learn(self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any) -> float:
+        """One update on a batch of steps; returns the loss. `terminated` marks true ends only."""
+        if self.state_size:
+            raise UserError("A recurrent agent learns from sequences: call learn_from(buffer).")
+        batch = {
+            "action": np.asarray(action).astype(np.int64, copy=False).ravel(),
+            "reward": np.asarray(reward, np.float32).ravel(),
+            "discount": np.where(terminated, _ZERO, np.float32(self.alg.gamma)).ravel(),
+        }
+        if self.spaces:
+            batch |= self.spaces.columns(obs)
+            batch |= {f"next_{k}": v for k, v in self._columns(next_obs, None)[0].items()}
+        else:
+            batch["obs"] = np.asarray(obs, np.float32)
+            batch["next_obs"] = np.asarray(next_obs, np.float32)
+        if len(set(map(len, batch.values()))) > 1:
+            sizes = ", ".join(f"{name} {len(array)}" for name, array in batch.items())
+            raise UserError(f"learn() takes arrays with one row for each step, but got: {sizes}.")
+        if batch["action"].min() < self._first_action:
+            raise UserError(
+                f"Actions start at {self._first_action}, but got {batch['action'].min()}."
+            )
+        return self._finite_loss(self._learn(batch))
+
+    def learn_from(self, replay: ReplayBuffer, batch_size: int = 64, updates: int = 1) -> float:
+        """Updates from a buffer, with its n-step returns and priorities; returns the last loss."""
+        return self._finite_loss(self.update_from(replay, batch_size, updates)[1])
+
+    def update_from(
+        self, replay: ReplayBuffer, batch_size: int, updates: int
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Each update's loss and the last one's outputs, left on the learner's device."""
+        losses: list[Any] = []
+        while len(losses) < updates:
+            # NumPy's overhead is per call, so small batches are drawn several at a time.
+            count = 1
+            if updates > 1 and not (replay.prioritized or replay.sequence_length):
+                fit = _SAMPLED_AT_ONCE_BYTES // (batch_size * replay.bytes_per_observation)
+                count = max(1, min(fit, updates - len(losses)))
+            sample = replay.sample(batch_size * count, self.alg.gamma)
+            if not self.spaces:
+                sample.batch.update(
+                    {k: sample.batch[k].astype(np.float32, copy=False) for k in ("obs", "next_obs")}
+                )
+            if self._normalizes and not losses:
+                self.alg.preprocess.observe(sample.batch)
+            for start in range(0, batch_size * count, batch_size):
+                rows = slice(start, start + batch_size) if count > 1 else slice(None)
+                outputs = self._learn({name: array[rows] for name, array in sample.batch.items()})
+                loss = outputs["loss"]
+                losses.append(loss.item() if isinstance(loss, np.ndarray) else loss)
+            if replay.prioritized:
+                replay.update_priorities(sample, _td_errors(outputs, len(sample.batch["action"])))
+        return losses, outputs
+
+    def start_from(self, state: dict[str, Any]) -> None:
+        """Take another agent's saved policy, but not its optimiser or its counters."""
+        for name in ("model", "preprocess"):
+            load_weights(getattr(self.alg, name), state["layers"][name])
+        self.sync_target()
+
+    def sync_target(self, share: float = 1.0) -> None:
+        if self._update.compiled and type(self.alg).sync_target is DQN.sync_target:
+            self._mirror.blend(self.alg.model, self.alg.target_model, share)
+        elif share == 1:
+            self.alg.sync_target()
+        else:
+            self.alg.sync_target(share)
+
+    def save_inference_model(
+        self,
+        save_path: str | Path,
+        input_shape_list: list[list[int | None]],
+        input_dtype_list: list[str],
+        model: paddle.nn.Layer | None = None,
+    ) -> None:
+        """As PARL's: the action values in Paddle's inference format, from raw observations."""
+        if model is not None:
+            specs = list(map(paddle.static.InputSpec, input_shape_list, input_dtype_list))
+            paddle.jit.save(model, str(save_path), specs)
+            return
+        names = [leaf.name for leaf in self.spaces.leaves] if self.spaces else ["obs"]
+        names += ["state"] * bool(self.state_size)
+        if not len(names) == len(input_shape_list) == len(input_dtype_list):
+            raise UserError(f"Give one shape and one type for each of: {', '.join(names)}.")
+        deployment.save_paddle_outputs(
+            self, Path(save_path), names, input_shape_list, input_dtype_list, ["q"]
+        )
+
+    def _learn(self, batch: Columns) -> dict[str, Any]:
+        if self._first_action:
+            batch["action"] = batch["action"] - self._first_action
+        if self._noise_size:
+            batch["noise"] = self._noise(2)
+        if overrides_learn(type(self.alg)):
+            outputs = self._update.eagerly(self._learn_as_in_parl, batch)
+        else:
+            outputs = self._update(batch)
+        self.alg.updates += 1
+        if share := self.alg.target_share():
+            self.sync_target(share)
+        return outputs
+
+    def _learn_as_in_parl(self, columns: Tensors) -> Tensors:
+        batch = self.alg.prepare(columns)
+        if extra := sorted(batch.keys() - {"obs", "action", "reward", "next_obs", "discount"}):
+            raise UserError(f"Your learn() cannot receive `{extra[0]}`. Override loss() instead.")
+        terminal = (batch.discount == 0).astype("float32")
+        action, reward, terminal = (x.unsqueeze(1) for x in (batch.action, batch.reward, terminal))
+        loss = self.alg.learn(batch.obs, action, reward, batch.next_obs, terminal)
+        return {"loss": 0.0 if loss is None else loss[0] if isinstance(loss, tuple) else loss}
+
+    def _finite_loss(self, outputs: dict[str, Any]) -> float:
+        loss = float(to_array(outputs["loss"]).item())
+        if not abs(loss) < np.inf:
+            raise NonFiniteError(
+                f"The loss is {loss} at update {self.alg.updates}. Look for NaN or infinity in "
+                "the batch, or lower the learning rate."
+            )
+        return loss
+
+    def _noise(self, rows: int) -> np.ndarray:
+        return self.rng.standard_normal((rows, self._noise_size), np.float32)
+
+    def _explore(self, actions: np.ndarray, n_actions: int, mask: np.ndarray | None) -> None:
+        epsilon = self.epsilon
+        self.steps += len(actions)
+        for row, draw in enumerate(self.rng.random(len(actions)).tolist()):
+            if draw < epsilon:  # Then draw / epsilon is uniform again, and picks the action.
+                legal = range(n_actions) if mask is None else np.flatnonzero(mask[row])
+                actions[row] = legal[int(draw / epsilon * len(legal))] + self._first_action
+
+    def _with_state(self, columns: Columns, state: np.ndarray | None) -> Columns:
+        if not self.state_size:
+            return columns
+        if state is None:
+            state = np.zeros((_rows(columns), self.state_size), np.float32)
+        elif len(state) != _rows(columns):
+            raise UserError("The number of observations changed. Call agent.reset() first.")
+        return {**columns, "state": state}
+
+    def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
+        columns, single = self._columns(obs, mask)
+        if "mask" in columns and not columns["mask"].any(axis=1).all():
+            raise UserError("The mask allows no action.")
+        actions, self._memory = self.act(columns, self._memory, explore)
+        return int(actions[0]) if single else actions
+
+    def _columns(self, obs: Any, mask: Any) -> tuple[Columns, bool]:
+        """The columns of one observation or of a sequence of them, and whether it was one."""
+        if self.spaces is None:
+            array = np.asarray(obs, np.float32)
+            single = array.ndim <= len(getattr(self.alg.model, "obs_shape", array.shape))
+            columns = {"obs": array[None] if single else array}
+            if mask is not None:
+                columns["mask"] = np.atleast_2d(np.asarray(mask, bool))
+            return columns, single
+        leaf = self.spaces.leaves[0]
+        single = not isinstance(obs, list) if leaf.path else np.ndim(obs) <= len(leaf.shape)
+        observations = [obs] if single else obs
+        columns = self.spaces.columns(observations)
+        if mask is not None:
+            columns["mask"] = self.spaces.mask_column([mask] if single else mask)
+        elif mask_inside(observations[0]) is not None:
+            columns["mask"] = self.spaces.mask_column(list(map(mask_inside, observations)))
+        return columns, single
+
+
+_ZERO = np.float32(0)
+
+
+def _rows(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def _td_errors(outputs: dict[str, Any], rows: int) -> np.ndarray:
+    errors = to_array(outputs.get("td_error", 0.0)).ravel()
+    if len(errors) != rows:
+        raise UserError(
+            "Prioritised replay needs loss() to return one `td_error` for each row of the batch: "
+            '`return loss, {"td_error": error}`.'
+        )
+    return errors

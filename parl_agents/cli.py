@@ -1,0 +1,155 @@
+"""The `parl-agents` command. Nothing heavy loads until the arguments have been understood."""
+
+import argparse
+import atexit
+import gc
+import io
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from msgspec import inspect
+
+import parl_agents
+from parl_agents.errors import UserError, suggestion
+from parl_agents.settings.schema import DQNConfig
+from parl_agents.settings.values import canonical_name, settings_of
+
+_MISTAKE, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            hint = suggestion(flag, self._option_string_actions)
+            self.error(f"Unknown {'setting' if flag.startswith('-') else 'word'} '{flag}'.{hint}")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}\nSee: {self.prog} --help")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A GBK console lacks some characters.
+    atexit.register(gc.freeze)  # Spares the exit a last collection over all of Paddle's objects.
+    words = list(map(_tidy_flag, sys.argv[1:] if arguments is None else arguments))
+    try:
+        options = vars(_parser().parse_args(words))
+        return options.pop("command")(**options) or 0
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return _MISTAKE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _tidy_flag(word: str) -> str:
+    name, equals, value = word.partition("=")
+    is_flag = word.startswith("--")
+    return "--" + canonical_name(name[2:]).replace("_", "-") + equals + value if is_flag else word
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="parl-agents", description="Reinforcement learning on Paddle and PARL.")
+    parser.add_argument("--version", action="version", version=parl_agents.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Any, **options: Any) -> argparse.ArgumentParser:
+        about = function.__doc__
+        subparser = commands.add_parser(
+            function.__name__[1:], help=about, description=about, **options
+        )
+        subparser.set_defaults(command=function)
+        return subparser
+
+    _add_training_flags(command(_train, usage="%(prog)s ALGORITHM [--SETTING VALUE ...]"))
+
+    evaluate = _add_run_flags(command(_evaluate))
+    evaluate.add_argument("--env", help="instead of the run's, or to pass your own again")
+    evaluate.add_argument("--episodes", type=int, metavar="N", help="default: 100")
+    evaluate.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    evaluate.add_argument("--gif", metavar="FILE", help="record the first episode")
+    evaluate.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
+
+    export = _add_run_flags(command(_export))
+    export.add_argument("--out", required=True, help="the ONNX file, or the prefix of Paddle's")
+    export.add_argument("--format", choices=["onnx", "paddle"], help="default: onnx")
+
+    command(_doctor)
+    return parser
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("--checkpoint", choices=["latest", "best"], help="default: latest")
+    parser.add_argument("--model", metavar="FILE.py:CLASS", help="your own Model, again")
+    parser.add_argument("--algorithm", metavar="FILE.py:CLASS", help="your own Algorithm, again")
+    return parser
+
+
+def _add_training_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("family", metavar="ALGORITHM", help="dqn, or FILE.py:Class")
+    parser.add_argument("--out", metavar="RUN", help="default: runs/ALGORITHM_ENV_TIME")
+    parser.add_argument("--resume", metavar="RUN", help="go on with this run")
+    parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
+    parser.add_argument("--preset", metavar="NAME", help="rainbow")
+    group = parser.add_argument_group("settings (an environment's preset changes some defaults)")
+    for setting in settings_of(DQNConfig).values():
+        name = setting.name.replace("_", "-")
+        options: dict[str, Any] = {
+            "metavar": "X",
+            "help": f"{setting.description} [{setting.default}]",
+        }
+        if isinstance(setting.kind, inspect.BoolType):
+            options |= {"nargs": "?", "const": True, "metavar": "true|false"}
+            group.add_argument(
+                f"--no-{name}", dest=setting.name, action="store_false", help=argparse.SUPPRESS
+            )
+            options["help"] += f"; off: --no-{name}"
+        elif isinstance(setting.kind, inspect.VarTupleType):
+            options["nargs"] = "+"
+        group.add_argument(f"--{name}", **options)
+
+
+def _train(family: str, **options: Any) -> None:
+    """Train an agent."""
+    settings = {k: " ".join(v) if isinstance(v, list) else v for k, v in options.items()}
+    run = parl_agents.train(settings.pop("algorithm", family), **settings)
+    summary = run.summary
+    outcome = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
+    line = f"{outcome} after {summary['steps']:,} steps and {summary['seconds']:.1f} s"
+    if summary["eval_return"] is not None:
+        line += f": mean return {summary['eval_return']:.2f} over {run.config.eval_episodes} fresh episodes"
+    print(f"{line}.\nThe run is in {run.path}")
+
+
+def _evaluate(run: str, as_json: bool = False, **options: Any) -> None:
+    """Play greedy episodes with a run's agent."""
+    result = parl_agents.evaluate(run, **options)
+    if as_json:
+        names = ("episodes", "mean_return", "std_return", "mean_length")
+        print(json.dumps({name: getattr(result, name) for name in names}))
+    else:
+        print(
+            f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) "
+            f"over {result.episodes} episodes."
+        )
+
+
+def _export(run: str, **options: Any) -> None:
+    """Write a run's greedy policy for deployment."""
+    print("Wrote", ", ".join(map(str, parl_agents.export(run, **options))))
+
+
+def _doctor() -> int:
+    """Check the installation."""
+    from parl_agents import doctor
+
+    return doctor.main()

@@ -1,0 +1,37 @@
+"""Moving batches between NumPy and eager Paddle."""
+
+import numpy as np
+import paddle
+
+from parl_agents.algorithms.optimizers import Tensors
+from parl_agents.spaces import Columns
+
+
+def to_tensors(columns: Columns, place: paddle.CPUPlace | paddle.CUDAPlace) -> Tensors:
+    if place.is_cpu_place():
+        return {name: paddle.to_tensor(array, place=place) for name, array in columns.items()}
+    return to_tensors_in_one_copy(columns, place)
+
+
+def to_tensors_in_one_copy(columns: Columns, place: paddle.CUDAPlace) -> Tensors:
+    """Each copy to a GPU waits for it, so the batch crosses as one float32 array.
+
+    Whole numbers survive that up to 2 ** 24, far above any action or index in a batch.
+    """
+    packed = np.concatenate([array.ravel() for array in columns.values()], dtype=np.float32)
+    parts = paddle.to_tensor(packed, place=place).split([a.size for a in columns.values()])
+    return {
+        name: part.reshape(array.shape).astype(array.dtype.name)
+        for (name, array), part in zip(columns.items(), parts, strict=True)
+    }
+
+
+def to_array(value: paddle.Tensor | np.ndarray | float) -> np.ndarray:
+    return value.numpy() if isinstance(value, paddle.Tensor) else np.asarray(value)
+
+
+def to_floats(values: list[paddle.Tensor | float]) -> list[float]:
+    """Numbers and one-element tensors as floats, with one read from the device for all."""
+    tensors = [value.reshape([1]) for value in values if isinstance(value, paddle.Tensor)]
+    read = iter(paddle.concat(tensors).tolist() if tensors else ())
+    return [next(read) if isinstance(value, paddle.Tensor) else float(value) for value in values]

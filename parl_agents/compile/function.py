@@ -1,0 +1,198 @@
+"""Chooses the back end of a function by fixed rules, and keeps its graphs valid."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from parl_agents.algorithms import Algorithm
+from parl_agents.algorithms.optimizers import Optimizer, Tensors
+from parl_agents.compile.eager import to_array, to_tensors
+from parl_agents.compile.graph import UntraceableError
+from parl_agents.compile.program import Program, TensorFunction
+from parl_agents.compile.python_state import Place, PythonState
+from parl_agents.compile.trace import TRACEABLE_PADDLE, paddle_can_trace
+from parl_agents.console import say
+from parl_agents.spaces import Columns
+
+MAX_SHAPES = 16  # Batches of further shapes run eagerly.
+MAX_VARIANTS = 8  # For one shape: train and eval mode, changed settings.
+
+
+def agree(compiled: Columns, eager: Columns) -> bool:
+    """Equal up to rounding. NaN must stand in the same places."""
+    for name, expected in eager.items():
+        scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0.0)
+        if compiled[name].shape != expected.shape or not np.allclose(
+            compiled[name], expected, rtol=0, atol=1e-3 * scale + 1e-7, equal_nan=True
+        ):
+            return False
+    return True
+
+
+def _distorted(array: np.ndarray) -> np.ndarray:
+    if array.dtype != np.float32:
+        return array
+    factors = np.random.default_rng(array.size).uniform(0.5, 1, array.shape)
+    return np.asarray(array * factors, np.float32)
+
+
+class Function:
+    """Calls a function of named tensors with NumPy arrays."""
+
+    def __init__(
+        self, function: TensorFunction, model: paddle.nn.Layer, purpose: str, enabled: bool = True
+    ) -> None:
+        self._function = function
+        self._purpose = purpose
+        self._place = model.parameters()[0].place
+        self._variants: dict[Any, list[Program | PythonState]] = {}
+        self._varying: set[Place] = set()
+        self._told = False
+        self.compiled = enabled and self._place.is_cpu_place()
+        self._enabled = self.compiled
+        if self._enabled and not paddle_can_trace():
+            self._give_up(f"needs Paddle {TRACEABLE_PADDLE}, and this is {paddle.__version__}")
+
+    def __call__(self, columns: Columns) -> Columns:
+        """The outputs, which may lie in buffers that the next call overwrites."""
+        program = self._program(columns)
+        return program.run(columns) if program else self._reference(columns)
+
+    def _optimizer(self) -> Optimizer | None:
+        return None
+
+    def _reference(self, columns: Columns) -> Columns:
+        with paddle.no_grad():
+            outputs = self._function(to_tensors(columns, self._place))
+        return {name: to_array(value) for name, value in outputs.items()}
+
+    def _trial(self, program: Program, columns: Columns) -> Columns:
+        return program.run(columns)
+
+    def _program(self, columns: Columns) -> Program | None:
+        if not self._enabled:
+            return None
+        key = tuple([(name, array.shape, array.dtype) for name, array in columns.items()])
+        variants = self._variants.get(key)
+        if variants is None:
+            if len(self._variants) == MAX_SHAPES:
+                self._tell(f"has met more than {MAX_SHAPES} batch shapes; those stay compiled")
+                return None
+            variants = self._variants[key] = []
+        for variant in reversed(variants):
+            # A bare PythonState marks a state in which the function could not be compiled.
+            if isinstance(variant, Program):
+                if variant.is_current():
+                    self.compiled = True
+                    return variant
+            elif variant.unchanged():
+                self.compiled = False
+                return None
+        return self._add_variant(variants, columns)
+
+    def _add_variant(
+        self, variants: list[Program | PythonState], columns: Columns
+    ) -> Program | None:
+        if len(variants) == MAX_VARIANTS:
+            self._give_up("depends on Python state that keeps changing")
+            return None
+        if variants and isinstance(variants[-1], Program):
+            self._varying |= variants[-1].state.changed_numbers()
+        try:
+            program = self._checked_program(columns)
+        except UntraceableError as error:
+            self.compiled = False
+            self._tell(str(error))
+            try:
+                variants.append(PythonState(self._function))
+            except UntraceableError:
+                self._enabled = False
+            return None
+        variants.append(program)
+        self.compiled = True
+        return program
+
+    def _checked_program(self, columns: Columns) -> Program:
+        try:
+            program = Program(self._function, columns, self._optimizer(), self._varying)
+        except UntraceableError:
+            if not self._varying:
+                raise
+            self._varying = set()  # A number that steers Python code cannot be an input.
+            program = Program(self._function, columns, self._optimizer(), self._varying)
+        # Rounding alone can decide a near tie in an argmax, or be all of a converged loss.
+        # A distorted batch has neither, while a real fault shows on both.
+        for batch in (columns, {name: _distorted(array) for name, array in columns.items()}):
+            expected = self._reference(batch)
+            try:
+                outputs = self._trial(program, batch)
+            except RuntimeError as error:
+                raise UntraceableError(f"fails on ONNX Runtime ({str(error)[:160]})") from error
+            if agree(outputs, expected):
+                return program
+        raise UntraceableError("gives another result on ONNX Runtime than in Paddle")
+
+    def _give_up(self, reason: str) -> None:
+        self._enabled = self.compiled = False
+        self._variants.clear()
+        self._tell(reason)
+
+    def _tell(self, reason: str) -> None:
+        if not self._told:
+            self._told = True
+            say(f"{self._purpose} runs in eager Paddle, not compiled: it {reason}.")
+
+
+class Update(Function):
+    """One step of an Algorithm's optimiser on its `loss`."""
+
+    def __init__(self, algorithm: Algorithm, enabled: bool = True) -> None:
+        self._algorithm = algorithm
+        super().__init__(algorithm.objective, algorithm.model, "Learning", enabled)
+        self._bound_optimizer = algorithm.optimizer
+
+    def __call__(self, columns: Columns) -> dict[str, Any]:
+        """The named outputs. Eagerly they stay tensors, so that a GPU is not made to wait."""
+        if self._algorithm.optimizer is not self._bound_optimizer:
+            self._bound_optimizer = self._algorithm.optimizer
+            self._variants.clear()
+        program = self._program(columns)
+        if program is None:
+            return self.eagerly(self._algorithm.update, columns)
+        outputs = program.run(columns)
+        program.apply()
+        return outputs
+
+    def eagerly(self, update: TensorFunction, columns: Columns) -> Tensors:
+        outputs = update(to_tensors(columns, self._place))
+        norm = getattr(self._algorithm.optimizer, "grad_norm", None)
+        outputs = outputs if norm is None else {**outputs, "grad_norm": norm}
+        return {k: v.detach() if isinstance(v, paddle.Tensor) else v for k, v in outputs.items()}
+
+    def stay_eager(self, reason: str) -> None:
+        if self._enabled:
+            self._give_up(reason)
+
+    def _optimizer(self) -> Optimizer:
+        optimizer = self._algorithm.optimizer
+        if not isinstance(optimizer, Optimizer):
+            raise UntraceableError(f"steps with Paddle's own {type(optimizer).__name__}")
+        return optimizer
+
+    def _reference(self, columns: Columns) -> Columns:
+        optimizer = self._optimizer()
+        outputs = self._function(to_tensors(columns, self._place))
+        optimizer.clear_grad()
+        outputs["loss"].backward()
+        outputs["optimizer/gradient"] = optimizer.gradient()
+        optimizer.clear_grad()
+        return {name: to_array(value) for name, value in outputs.items()}
+
+    def _trial(self, program: Program, columns: Columns) -> Columns:
+        before = [moment.copy() for moment in program.moments]
+        try:
+            return {**program.run(columns), "optimizer/gradient": program.gradient}
+        finally:
+            for moment, old in zip(program.moments, before, strict=True):
+                moment[...] = old

@@ -1,0 +1,202 @@
+"""One traced function on ONNX Runtime, bound to fixed buffers and to Paddle's own memory."""
+
+import math
+import operator
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import paddle
+
+from parl_agents.algorithms.optimizers import Optimizer, Tensors
+from parl_agents.compile.graph import Graph, UntraceableError, Value
+from parl_agents.compile.python_state import Place, PythonState, is_number
+from parl_agents.compile.trace import numpy_type, trace
+from parl_agents.spaces import Columns
+
+TensorFunction = Callable[[Tensors], Tensors]
+_THREADED_FROM_WEIGHTS = 500_000  # Below this, waking a second thread costs more than it gains.
+_FLUSH_EVERY = 256
+_is_frozen = operator.attrgetter("stop_gradient")
+
+
+def view(tensor: paddle.Tensor) -> np.ndarray:
+    """The memory of a CPU tensor as a writable array."""
+    return np.from_dlpack(tensor.detach())
+
+
+def open_session(model: onnx.ModelProto, threads: int = 1) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except Exception as error:
+        raise UntraceableError(f"is refused by ONNX Runtime ({str(error)[:160]})") from error
+
+
+def tensors_in(state: PythonState) -> dict[int, paddle.Tensor]:
+    return {
+        index: value
+        for index, value in enumerate(state.values)
+        if isinstance(value, paddle.Tensor) and value._is_initialized()
+    }
+
+
+class Program:
+    """With an optimiser, `run` also gives the gradient and the step, and `apply` takes it.
+
+    Weights are inputs that point into Paddle's tensors, so whatever writes to those takes effect.
+    The numbers at the places in `varying` are inputs too.
+    """
+
+    def __init__(
+        self,
+        function: TensorFunction,
+        example: Columns,
+        optimizer: Optimizer | None,
+        varying: set[Place],
+    ) -> None:
+        self._optimizer = optimizer
+        self._graph = Graph()
+        self._memory: dict[str, np.ndarray] = {}
+        self.state = PythonState(function, *([optimizer.transform] if optimizer else []))
+        captured = self._capture(varying)
+        inputs = {
+            name: self._input(name, np.array(array, order="C")) for name, array in example.items()
+        }
+        parameters = optimizer.parameters if optimizer else ()
+        outputs, gradients = trace(self._graph, function, inputs, self.state, captured, parameters)
+        self._reported = list(outputs)
+        if optimizer:
+            outputs |= self._add_step(optimizer, gradients, captured)
+        self._bind(outputs)
+        self._inputs = [(name, self._memory[name]) for name in example]
+        self._addresses = list(map(paddle.Tensor.data_ptr, self._tensors))
+        self._frozen = list(map(_is_frozen, self._tensors))
+
+    def is_current(self) -> bool:
+        """Whether the graph still means what the Python code means."""
+        state = self.state
+        for index, buffer in self._numbers:
+            value = state.read(index)
+            if not is_number(value):
+                return False
+            buffer[...] = state.values[index] = value
+        return (
+            state.unchanged()
+            and list(map(paddle.Tensor.data_ptr, self._tensors)) == self._addresses
+            and list(map(_is_frozen, self._tensors)) == self._frozen
+        )
+
+    def run(self, columns: Columns) -> Columns:
+        """The outputs, in buffers that the next call overwrites. An optimiser's moments move."""
+        for name, buffer in self._inputs:
+            buffer[...] = columns[name]
+        if self._optimizer:
+            for name, value in self._optimizer.coefficients().items():
+                self._coefficients[name][...] = value
+        self._session.run_with_iobinding(self._binding)
+        return self.outputs
+
+    def apply(self) -> None:
+        assert self._optimizer
+        for weights, step in self._steps:
+            weights -= step
+        self._optimizer.count += 1
+        if self._optimizer.count % _FLUSH_EVERY == 0:
+            # The moments of a dead unit decay into subnormal numbers, which are very slow.
+            for moment in self.moments:
+                moment[np.abs(moment) < 1e-24] = 0
+
+    def _input(self, name: str, memory: np.ndarray) -> Value:
+        self._memory[name] = memory
+        return self._graph.input(name, memory.shape, memory.dtype)
+
+    def _capture(self, varying: set[Place]) -> dict[int, Value]:
+        captured, by_tensor = {}, {}
+        self._tensors: list[paddle.Tensor] = []
+        for index, tensor in tensors_in(self.state).items():
+            if id(tensor) not in by_tensor:
+                if not (tensor.place.is_cpu_place() and tensor.is_contiguous()):
+                    raise UntraceableError("uses a tensor that is not plain CPU memory")
+                by_tensor[id(tensor)] = self._input(f"weight/{index}", view(tensor))
+                self._tensors.append(tensor)
+            captured[index] = by_tensor[id(tensor)]
+        self._numbers = []
+        for index, value in enumerate(self.state.values):
+            if is_number(value) and self.state.place(index) in varying:
+                self._numbers.append((index, np.array(value, np.float32)))
+                captured[index] = self._input(f"number/{index}", self._numbers[-1][1])
+        return captured
+
+    def _add_step(
+        self, optimizer: Optimizer, gradients: list[Value | None], captured: dict[int, Value]
+    ) -> dict[str, Value]:
+        graph = self._graph
+        parts = [
+            graph.constant(np.zeros(math.prod(p.shape), numpy_type(p)))
+            if g is None
+            else g.reshape([-1])
+            for p, g in zip(optimizer.parameters, gradients, strict=True)
+        ]
+        gradient = graph.node("Concat", *parts, axis=0)
+        gradient.shape = (optimizer.spans[-1].stop,)
+        self._coefficients = {name: np.zeros((), np.float32) for name in optimizer.coefficients()}
+        moments = {name: view(moment) for name, moment in optimizer.moments.items()}
+        memory = moments | self._coefficients
+        inputs = {name: self._input(f"optimizer/{name}", array) for name, array in memory.items()}
+
+        def transform(tensors: Tensors) -> Tensors:
+            coefficients = {name: tensors[name] for name in self._coefficients}
+            return optimizer.transform(tensors["gradient"], tensors, **coefficients)
+
+        outputs, _ = trace(graph, transform, {**inputs, "gradient": gradient}, self.state, captured)
+        step = np.zeros(gradient.shape, np.float32)
+        self._memory |= {f"out/optimizer/{k}": v for k, v in {**moments, "step": step}.items()}
+        self._steps = [
+            (view(parameter), step[span].reshape(parameter.shape))
+            for parameter, span, g in zip(
+                optimizer.parameters, optimizer.spans, gradients, strict=True
+            )
+            if g is not None
+        ]
+        self.moments = list(moments.values())
+        self._tensors += [
+            *optimizer.moments.values(),
+            *(p for p in optimizer.parameters if not any(p is t for t in self._tensors)),
+        ]
+        self._reported.append("grad_norm")
+        norm = outputs.pop("grad_norm")
+        results = {f"optimizer/{name}": value for name, value in outputs.items()}
+        return {**results, "grad_norm": norm, "optimizer/gradient": gradient}
+
+    def _bind(self, outputs: Mapping[str, Value]) -> None:
+        named = {f"out/{name}": value for name, value in outputs.items()}
+        model = self._graph.finish(named)
+        weights = sum(math.prod(tensor.shape) for tensor in self._tensors)
+        threads = min(_usable_cores(), 8) if weights >= _THREADED_FROM_WEIGHTS else 1
+        self._session = open_session(model, threads)
+        self._binding = self._session.io_binding()
+        for name, value in named.items():
+            self._memory.setdefault(name, np.zeros(value.shape, value.dtype))
+        for ends, bind in (
+            (model.graph.input, self._binding.bind_input),
+            (model.graph.output, self._binding.bind_output),
+        ):
+            for end in ends:
+                array = self._memory[end.name]
+                bind(end.name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        self.outputs = {name: self._memory[f"out/{name}"] for name in self._reported}
+        self.gradient: Any = self._memory.get("out/optimizer/gradient")
+        del self._graph
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,152 @@
+"""Records a Paddle function, and its gradients, as ONNX nodes.
+
+The function runs once in Paddle's static mode, as plain Python: nothing rewrites its source, so
+code from a notebook traces too, and a branch on data raises. Gradients are taken before anything
+is decomposed, which keeps `stop_gradient`, ReLU's slope at zero and ELU as they are eagerly.
+This is the only module that uses Paddle's private names.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+
+import parl_agents.compile.layer_operators  # noqa: F401
+from parl_agents.compile.graph import Graph, UntraceableError, Value
+from parl_agents.compile.operators import RULES, Op
+from parl_agents.compile.python_state import PythonState
+
+TRACEABLE_PADDLE = "3.3"
+_RANDOM = ("gaussian", "uniform", "randint", "randperm", "bernoulli", "multinomial")
+
+
+def paddle_can_trace() -> bool:
+    return paddle.__version__.startswith(f"{TRACEABLE_PADDLE}.")
+
+
+def numpy_type(tensor: Any) -> np.dtype:
+    return np.dtype(tensor.dtype.name.lower())
+
+
+@contextlib.contextmanager
+def _recording(program: Any) -> Iterator[None]:
+    core = paddle.base.core
+    primitive_gradients = core._is_bwd_prim_enabled()
+    with (
+        warnings.catch_warnings(),
+        paddle.base.framework._dygraph_guard(None),
+        paddle.static.program_guard(program, paddle.static.Program()),
+    ):
+        warnings.simplefilter("ignore")
+        core._set_prim_backward_enabled(True)
+        try:
+            yield
+        finally:
+            core._set_prim_backward_enabled(primitive_gradients)
+
+
+def trace(
+    graph: Graph,
+    function: Callable[[dict[str, Any]], Mapping[str, Any]],
+    inputs: Mapping[str, Value],
+    state: PythonState,
+    captured: Mapping[int, Value],
+    parameters: Sequence[paddle.Tensor] = (),
+) -> tuple[dict[str, Value], list[Value | None]]:
+    """The function's outputs, and the gradient of its `loss` for each parameter that has one.
+
+    `captured` gives the graph's value for those entries of `state` that are not frozen.
+    """
+    program = paddle.static.Program()
+    values: dict[int, Any] = {}
+    placeholders: dict[Value, Any] = {}
+
+    def placeholder(value: Value) -> Any:
+        if value not in placeholders:
+            name = f"input_{len(placeholders)}"
+            placeholders[value] = paddle.static.data(name, value.shape, value.dtype.name)
+            values[placeholders[value].id] = value
+        return placeholders[value]
+
+    try:
+        with _recording(program):
+            stand_ins = {index: placeholder(value) for index, value in captured.items()}
+            by_tensor = {id(state.values[index]): value for index, value in stand_ins.items()}
+            learned = [p for p in parameters if id(p) in by_tensor and not p.stop_gradient]
+            sources = [by_tensor[id(parameter)] for parameter in learned]
+            for source in sources:
+                source.stop_gradient = False
+            with state.substituted(stand_ins):
+                outputs = function({name: placeholder(value) for name, value in inputs.items()})
+            found = []
+            if sources:
+                found = paddle.autograd.ir_backward.grad(
+                    outputs["loss"], sources, allow_unused=True
+                )
+        for operation in program.global_block().ops:
+            _translate(graph, operation, values)
+        gradients = {
+            id(parameter): values[gradient.id]
+            for parameter, gradient in zip(learned, found, strict=True)
+            if gradient is not None
+        }
+        results = {name: values[output.id] for name, output in outputs.items()}
+    except UntraceableError:
+        raise
+    except Exception as error:
+        raise UntraceableError(_explain(error)) from error
+    return results, [gradients.get(id(parameter)) for parameter in parameters]
+
+
+def _explain(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    if any(f"{kind}(Tensor)" in text for kind in ("bool", "int", "float")) or "'numpy'" in text:
+        return "reads a tensor's value in Python (a branch on data, float() or numpy())"
+    return f"fails when traced ({type(error).__name__}: {text[:120]})"
+
+
+def _translate(graph: Graph, operation: Any, values: dict[int, Any]) -> None:
+    name = operation.name().removeprefix("pd_op.")
+    if name in ("data", "builtin.parameter"):
+        return
+    inputs = [values[x.id] if x.initialized() else None for x in operation.operands_source()]
+    results = operation.results()
+    if name == "builtin.combine":
+        values[results[0].id] = inputs
+        return
+    if name == "builtin.split":
+        values.update({x.id: part for x, part in zip(results, inputs[0], strict=True)})
+        return
+    if name not in RULES:
+        is_random = name.startswith(_RANDOM)
+        raise UntraceableError("draws random numbers" if is_random else f"uses the operator {name}")
+
+    shape, dtype = _type_of(results[0])
+    op = Op(**{**operation.attrs(), "graph": graph, "shape": shape, "dtype": dtype})
+    outputs = RULES[name](op, *inputs)
+    for result, output in zip(
+        results, outputs if isinstance(outputs, list) else [outputs], strict=False
+    ):
+        if result.initialized():
+            values[result.id] = _typed(output, *_type_of(result))
+
+
+def _type_of(result: Any) -> tuple[Any, Any]:
+    """The shape and type of an operator's result; lists of them for a list of tensors."""
+    if not result.initialized():
+        return None, None
+    if result.is_combine():
+        parts = result.type().as_vec_type().as_list()
+        return [tuple(part.shape) for part in parts], list(map(numpy_type, parts))
+    if any(size < 0 for size in result.shape):
+        raise UntraceableError("makes a tensor whose shape depends on data")
+    return tuple(result.shape), numpy_type(result)
+
+
+def _typed(output: Any, shape: Any, dtype: Any) -> Any:
+    if isinstance(output, list):
+        return list(map(_typed, output, shape, dtype))
+    return Value(output.graph, output.name, dtype, shape, output.constant, output.made_by)

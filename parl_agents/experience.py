@@ -1,0 +1,31 @@
+"""What a source of experience hands to a learner."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from parl_agents.spaces import Columns
+
+
+class Episode(NamedTuple):
+    total_reward: float
+    length: int
+
+
+@dataclasses.dataclass
+class Chunk:
+    """T consecutive steps of N streams. Every array starts with [T, N].
+
+    An episode that stops without `terminated` was cut, and its value bootstraps from `next_obs`.
+    """
+
+    obs: Columns  # Of stacked frames, only the newest.
+    action: np.ndarray  # As executed.
+    reward: np.ndarray
+    terminated: np.ndarray
+    next_obs: Columns  # At an episode's end, its true last observation.
+    age: np.ndarray  # Steps since the episode began.
+    extras: Columns = dataclasses.field(default_factory=dict)  # Such as the recurrent state.
+    episodes: list[Episode] = dataclasses.field(default_factory=list)  # Those that finished.
+    policy_version: int = 0

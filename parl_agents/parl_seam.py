@@ -1,0 +1,128 @@
+"""The one seam to PARL: every work-around that PARL 2.2.1 needs on a current stack.
+
+PARL's own `__init__` prints, forks a helper to look for Paddle (which fails under spawn and
+misses Paddle 2.6 and later), and loads SciPy, gRPC and ZeroMQ. Here the package is assembled
+without running it, and each part loads when it is first named.
+"""
+
+import contextlib
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import logging
+import multiprocessing
+import sys
+import threading
+from collections.abc import Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+SUPPORTED_VERSION = "2.2.1"
+_BASE_CLASSES = ("Model", "Algorithm", "Agent")
+
+
+@functools.cache
+def parl_is_installed() -> bool:
+    try:
+        return importlib.metadata.version("parl") == SUPPORTED_VERSION
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+def base_class(name: str) -> Any:
+    """PARL's Model, Algorithm or Agent, or the bare minimum where PARL is not installed."""
+    importlib.import_module("parl_agents.paddle_setup")
+    if parl_is_installed():
+        return getattr(_repaired_parl(), name)
+    return sys.modules["paddle"].nn.Layer if name == "Model" else object
+
+
+def parl_for_users() -> ModuleType:
+    """What `from parl_agents import parl` gives."""
+    if not parl_is_installed():
+        raise ImportError(
+            f"PARL {SUPPORTED_VERSION} is not installed. In a checkout of parl-agents, run "
+            "`pip install -r requirements-cpu.txt` (or requirements-gpu.txt)."
+        )
+    from parl_agents.envs.old_gym import repair_gym
+
+    repair_gym()  # PARL's programs use the `gym` package.
+    return _repaired_parl()
+
+
+@functools.cache
+def _repaired_parl() -> ModuleType:
+    parl = sys.modules.get("parl")
+    if parl is None:
+        spec = importlib.util.find_spec("parl")
+        assert spec is not None
+        parl = sys.modules["parl"] = importlib.util.module_from_spec(spec)
+        vars(parl)["__version__"] = SUPPORTED_VERSION
+        _import_utils()
+    vars(parl).update(__getattr__=_load_part, logger=parl.utils.logger)
+    for module in (parl.utils, parl.utils.utils):
+        module._HAS_PADDLE = True
+    # Left by a plain `import parl` that found no Paddle, or found PyTorch.
+    for name in (*_BASE_CLASSES, "algorithms"):
+        vars(parl).pop(name, None)
+    sys.modules.pop("parl.algorithms", None)
+    return parl
+
+
+def _import_utils() -> None:
+    found = {"_HAS_FLUID": False, "_HAS_PADDLE": True, "_HAS_TORCH": False}
+    no_helper = {
+        "Manager": lambda: SimpleNamespace(dict=lambda: found),
+        "Process": lambda **_: SimpleNamespace(start=lambda: None, join=lambda: None),
+    }
+    # SciPy loads `signal` by itself when PARL first uses it.
+    no_signal = {} if "scipy.signal" in sys.modules else {"scipy.signal": ModuleType("signal")}
+    with (
+        _replaced(vars(multiprocessing), no_helper),
+        _replaced(sys.modules, no_signal),
+        _replaced(vars(logging.getLogger("PARL")), {"disabled": True}),
+    ):
+        importlib.import_module("parl.utils")
+
+
+def _load_part(name: str) -> Any:
+    if name in _BASE_CLASSES:
+        importlib.import_module("parl_agents.paddle_setup")
+        return getattr(importlib.import_module("parl.core.paddle"), name)
+    if name in ("remote_class", "connect") and sys.platform != "win32":
+        return getattr(_repaired_remote(), name)
+    if name == "remote":
+        return _repaired_remote()
+    if name == "algorithms":
+        return importlib.import_module("parl.algorithms")
+    raise AttributeError(f"module 'parl' has no attribute '{name}'")
+
+
+@functools.cache
+def _repaired_remote() -> ModuleType:
+    # PARL serialises with pyarrow if it can import it, through calls that pyarrow has dropped.
+    with _replaced(sys.modules, {"pyarrow": None}):
+        remote = importlib.import_module("parl.remote")
+    # The client builds its gRPC heartbeat server and then forks, which gRPC does not survive:
+    # healthy actors are declared dead after half a minute. A thread needs no fork.
+    heartbeat: Any = importlib.import_module("parl.remote.grpc_heartbeat.heartbeat_server")
+    heartbeat.HeartbeatServerProcess.start = lambda server: threading.Thread(
+        target=server.run, daemon=True
+    ).start()
+    heartbeat.GrpcHeartbeatServer._parent_process_is_running = lambda server: (
+        server.host_is_alive.value
+    )
+    return remote
+
+
+@contextlib.contextmanager
+def _replaced(table: dict[str, Any], entries: dict[str, Any]) -> Iterator[None]:
+    before = {key: table[key] for key in entries if key in table}
+    table.update(entries)
+    try:
+        yield
+    finally:
+        for key in entries:
+            del table[key]
+        table.update(before)

@@ -1,0 +1,86 @@
+"""The code that a run uses but never stores: the user's environment, Model and Algorithm."""
+
+import dataclasses
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable
+from typing import Any
+
+from parl_agents.envs.make import EnvMaker, is_plain_id
+from parl_agents.errors import UserError
+from parl_agents.settings.schema import RunConfig
+from parl_agents.user_code import reference_to
+
+BUILT_IN_ALGORITHMS = ("dqn",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """Each is a name or an object, as the caller passed it, or None."""
+
+    algorithm: Any = None
+    env: Any = None
+    model: Any = None
+
+    def references(self) -> dict[str, str]:
+        return {name: reference_to(part) for name, part in vars(self).items() if part is not None}
+
+    def completed_from(self, config: RunConfig) -> "Parts":
+        """For settings that the user gave just now, whose references may be imported."""
+        for name, part in vars(self).items():
+            if part is None and (getattr(config, name) or "").startswith("<"):
+                raise UserError(
+                    f"The {name} {getattr(config, name)} was an object in Python, and has no file "
+                    f"to load it from. Pass it again: --{name} FILE.py:Name, or {name}=... in Python."
+                )
+        return Parts(**{k: getattr(config, k) if v is None else v for k, v in vars(self).items()})
+
+    def for_stored_run(
+        self,
+        config: RunConfig,
+        command: list[str],
+        needed: Iterable[str] = ("algorithm", "env", "model"),
+    ) -> "Parts":
+        """A run may come from anyone, so the code that it names has to be passed again."""
+        own = own_parts(config)
+        if missing := [name for name in needed if name in own and getattr(self, name) is None]:
+            flags = part_flags({name: own[name] for name in needed if name in own})
+            raise UserError(
+                f"This run uses your own {' and '.join(missing)}, and a run never imports code by "
+                f"itself. Pass it again:\n  {shell_line([*command, *flags])}\n"
+                f"In Python, add {', '.join(f'{name}={_short(own[name])}' for name in missing)}."
+            )
+        stored = {k: None if k in own else getattr(config, k) for k in vars(self)}
+        return Parts(**{k: stored[k] if v is None else v for k, v in vars(self).items()})
+
+    def env_maker(self, config: RunConfig) -> EnvMaker:
+        return EnvMaker(self.env, config.env_kwargs, config.frame_stack, config.max_episode_steps)
+
+
+def own_parts(config: RunConfig) -> dict[str, str]:
+    is_own = {
+        "algorithm": config.algorithm not in BUILT_IN_ALGORITHMS,
+        "env": not is_plain_id(config.env),
+        "model": config.model is not None,
+    }
+    return {name: getattr(config, name) for name, own in is_own.items() if own}
+
+
+def part_flags(references: dict[str, str]) -> list[str]:
+    return [
+        word
+        for name, reference in references.items()
+        for word in (
+            f"--{name}",
+            f"FILE.py:{_short(reference)}" if reference[0] == "<" else reference,
+        )
+    ]
+
+
+def shell_line(words: list[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _short(reference: str) -> str:
+    return reference.rpartition(":")[2].strip("<>")

@@ -1,0 +1,44 @@
+# Settings that differ from the defaults. A key under `environments` lists patterns of ids.
+environments:
+  CartPole-v*:
+    steps: 100000
+    num_envs: 10
+    hidden: [64, 64]
+    n_step: 5
+    lr: 2e-3
+    batch_size: 128
+    train_every_steps: 100
+    updates_per_train: 16
+    target_sync_steps: 400
+    epsilon_decay_steps: 5000
+    eval_every_steps: 1000
+  ALE/* *NoFrameskip-v*:
+    steps: 10000000
+    frame_stack: 4
+    clip_rewards: true
+    hidden: [512]
+    lr: 1e-4
+    adam_eps: 1.5e-4
+    batch_size: 32
+    buffer_size: 100000
+    learning_starts: 20000
+    train_every_steps: 4
+    updates_per_train: 1
+    target_sync_steps: 4000
+    epsilon_end: 0.01
+    epsilon_decay_steps: 250000
+    eval_every_steps: 250000
+    eval_episodes: 10
+    eval_max_steps: 27000
+    log_every_steps: 10000
+    checkpoint_every_steps: 250000
+    checkpoint_every_seconds: 1800
+
+named:
+  rainbow:
+    double: true
+    dueling: true
+    prioritized: true
+    n_step: 3
+    noisy: true
+    quantiles: 16

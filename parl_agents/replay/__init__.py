@@ -1,0 +1,5 @@
+"""Replay: experience kept in time order, and formed into batches when it is sampled."""
+
+from parl_agents.replay.buffer import ReplayBuffer
+
+__all__ = ["ReplayBuffer"]

@@ -1,0 +1,105 @@
+"""The storage of a replay buffer: a ring of slots for each stream, each observation once."""
+
+from typing import Any
+
+import numpy as np
+
+from parl_agents.errors import UserError
+from parl_agents.experience import Chunk
+from parl_agents.memory import require_memory
+from parl_agents.spaces import Columns
+
+_BOOKKEEPING = {
+    "action": np.int64,
+    "reward": np.float32,
+    "age": np.int32,
+    "is_step": bool,  # An action was taken here, and the next slot holds what followed.
+    "is_terminal": bool,  # This is the observation after a true end.
+    "drawable": bool,  # A step whose earlier slots, up to `lookback`, are still its own.
+}
+
+
+class Ring:
+    """An episode of L steps takes L + 1 slots: its last observation has a slot of its own.
+
+    Slot `row * streams + stream` is followed by `slot + streams`.
+    """
+
+    def __init__(self, capacity: int, streams: int, lookback: int) -> None:
+        self.streams = streams
+        self.lookback = lookback
+        self.rows = int(capacity) // streams
+        self.size = self.rows * streams
+        if self.rows < lookback + 4:
+            raise UserError(
+                f"A buffer_size of {capacity} is too small for {streams} environments. "
+                f"Raise it to {(lookback + 4) * streams} or more."
+            )
+        self.columns: Columns = {}
+        self.observation_names: list[str] = []
+        self.heads = np.full(streams, -1)  # The row, not wrapped, of each newest observation.
+        self.filled = 0  # Slots from here on were never written.
+
+    def allocate(self, observation: Columns, extras: Columns, bytes_beside: int = 0) -> None:
+        """Make room for slots like these, which have no batch axis."""
+        slot = observation | extras | {k: np.zeros((), v) for k, v in _BOOKKEEPING.items()}
+        require_memory(
+            self.size * (sum(array.nbytes for array in slot.values()) + bytes_beside),
+            f"A replay buffer of {self.size:,} observations",
+            "Lower buffer_size.",
+        )
+        self.observation_names = list(observation)
+        self.columns = {k: np.zeros((self.size, *v.shape), v.dtype) for k, v in slot.items()}
+
+    def ahead(self, slots: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        return (slots + steps * self.streams) % self.size
+
+    def write(self, chunk: Chunk) -> list[np.ndarray]:
+        """Store the chunk, and return the slots whose `drawable` may have changed."""
+        at_once = (self.rows - self.lookback - 2) // 2  # So that a piece never laps itself.
+        starts = range(0, len(chunk.age), at_once)
+        return [part for t in starts for part in self._write(chunk, slice(t, t + at_once))]
+
+    def _write(self, chunk: Chunk, steps: slice) -> list[np.ndarray]:
+        columns, age = self.columns, chunk.age[steps]
+        rows = self.heads + np.cumsum(age == 0, axis=0) + np.arange(len(age))[:, None]
+        slots = self.ahead(np.arange(self.streams), rows)  # [T, N]
+        following = self.ahead(slots, 1)
+        for name, array in chunk.next_obs.items():
+            columns[name][following] = array[steps]
+        for name, array in (chunk.obs | chunk.extras).items():
+            columns[name][slots] = array[steps]
+        columns["action"][slots] = chunk.action[steps]
+        columns["reward"][slots] = chunk.reward[steps]
+        columns["age"][slots] = age
+        columns["age"][following] = age + 1
+        columns["is_terminal"][slots] = False
+        columns["is_terminal"][following] = chunk.terminated[steps]
+        for flags in (columns["is_step"], columns["drawable"]):
+            flags[following] = False
+            flags[slots] = True
+        self.heads = rows[-1] + 1
+        self.filled = min(int(self.heads.max()) + 1, self.rows) * self.streams
+        if not self.lookback:
+            return [slots, following]
+        orphaned = self.ahead(following[-1], np.arange(1, self.lookback + 1)[:, None])
+        columns["drawable"][orphaned] = False
+        return [slots, following, orphaned]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "heads": self.heads,
+            "filled": self.filled,
+            "observation_names": self.observation_names,
+            "columns": {name: array[: self.filled] for name, array in self.columns.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Takes over the state's arrays where it can, so that a full buffer is in memory once."""
+        self.heads, self.filled = state["heads"], state["filled"]
+        self.observation_names = state["observation_names"]
+        for name in list(state["columns"]):
+            array = state["columns"].pop(name)
+            array = array if array.flags.owndata else array.copy()
+            array.resize((self.size, *array.shape[1:]), refcheck=False)
+            self.columns[name] = array

@@ -1,0 +1,1 @@
+"""A run's folder: settings, metrics, checkpoints, the curve and the summary."""

@@ -1,0 +1,84 @@
+"""Combines, lowest first: defaults, the environment's preset, a named preset, a file, flags."""
+
+import fnmatch
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from parl_agents.errors import UserError, suggestion
+from parl_agents.settings.files import parse_yaml, read_settings_file
+from parl_agents.settings.schema import TARGET_SYNCS, DQNConfig
+from parl_agents.settings.values import canonical_name, convert
+
+# What noise replaces, unless the user sets it too.
+_WITH_NOISE = {"epsilon_start": 0.0, "epsilon_end": 0.0, "epsilon_schedule": "linear"}
+
+
+def user_settings(
+    given: Mapping[str, Any], config_file: str | Path | None
+) -> tuple[dict[str, Any], str | None]:
+    """What the user chose, typed, and the preset that their file names."""
+    stored = read_settings_file(Path(config_file)) if config_file else {}
+    preset = next(
+        (stored.pop(key) for key in list(stored) if canonical_name(key) == "preset"), None
+    )
+    from_file = convert(stored, DQNConfig, f" in {config_file}")
+    return _layered(from_file, convert(given, DQNConfig)), preset
+
+
+def resolve(chosen: Mapping[str, Any], preset: str | None = None) -> DQNConfig:
+    text = resources.files("parl_agents").joinpath("presets/dqn.yaml").read_text(encoding="utf-8")
+    presets = parse_yaml(text, "the presets")
+    env_id = chosen.get("env", DQNConfig().env).rpartition(":")[2]
+    layers = [
+        values
+        for patterns, values in presets["environments"].items()
+        if any(fnmatch.fnmatchcase(env_id, pattern) for pattern in patterns.split())
+    ]
+    if preset is not None:
+        named, name = presets["named"], str(preset).lower()
+        if name not in named:
+            raise UserError(
+                f"Unknown preset '{preset}'.{suggestion(name, named)} There is: {', '.join(named)}."
+            )
+        layers.append(named[name])
+    values = _layered(*(convert(layer, DQNConfig) for layer in layers), chosen)
+    if values.get("noisy") and not chosen.keys() & _WITH_NOISE.keys():
+        values |= _WITH_NOISE
+    config = DQNConfig(**values)
+    _refuse_idle(config, DQNConfig(**_layered(*(convert(layer, DQNConfig) for layer in layers))))
+    config.check()
+    return config
+
+
+def amend(stored: DQNConfig, chosen: Mapping[str, Any]) -> DQNConfig:
+    """The settings of a resumed run."""
+    for name, value in chosen.items():
+        if name not in stored.RESUMABLE and value != getattr(stored, name):
+            raise UserError(
+                f"A resumed run keeps its {name} ({getattr(stored, name)}), so it cannot be "
+                f"{value}. To go on from its weights with other settings, use --init."
+            )
+    return msgspec.structs.replace(stored, **chosen)
+
+
+def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Choosing one way to sync the target turns the other ways off."""
+    values: dict[str, Any] = {}
+    for layer in layers:
+        syncs = [name for name in TARGET_SYNCS if layer.get(name) is not None]
+        if len(syncs) > 1:
+            raise UserError(f"{' and '.join(syncs)} both sync the target. Set only one.")
+        values |= dict.fromkeys(TARGET_SYNCS if syncs else ()) | dict(layer)
+    return values
+
+
+def _refuse_idle(config: DQNConfig, preset: DQNConfig) -> None:
+    for name, switch in config.NEEDS.items():
+        if getattr(config, name) != getattr(preset, name) and not getattr(config, switch):
+            raise UserError(
+                f"{name} does nothing without {switch}. Set {switch} too, or drop {name}."
+            )

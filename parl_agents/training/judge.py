@@ -1,0 +1,73 @@
+"""Greedy checks during a run, and the one verdict after it."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from parl_agents.envs import EnvGroup
+from parl_agents.evaluation import Evaluation, copies_for, play, report_cut
+from parl_agents.experience import Episode
+from parl_agents.seeding import Purpose, Seeds
+from parl_agents.settings.schema import RunConfig
+from parl_agents.training.source import LocalSource
+
+if TYPE_CHECKING:
+    from parl_agents.agents.dqn import DQNAgent
+
+_ROUND = 10
+_CONVINCING_EPISODES = 40
+_STANDARD_ERRORS = 2.5  # Wide, since a run looks many times and stops at its first success.
+
+
+class Judge:
+    def __init__(self, agent: "DQNAgent", source: LocalSource, config: RunConfig) -> None:
+        self._agent = agent
+        self._source = source
+        self._config = config
+        self._envs: EnvGroup | None = None
+        threshold = source.envs.reward_threshold
+        self.target = threshold if config.target_return is None else config.target_return
+
+    def check(self, steps: int, before_step: Callable[[], None]) -> tuple[float, bool]:
+        """The mean return, and whether it is above the target beyond fair doubt.
+
+        It plays one round of episodes, and more only while the target may be met.
+        """
+        config, seeds = self._config, Seeds(self._config.seed, Purpose.PROGRESS_CHECKS)
+        first = steps // config.eval_every_steps * config.eval_episodes
+        planned = [seeds[first + index] for index in range(config.eval_episodes)]
+        played: list[Episode] = []
+        while len(played) < len(planned):
+            played += self._play(planned[len(played) : len(played) + _ROUND], before_step)
+            result = Evaluation.of(played)
+            if (
+                self.target is None
+                or result.mean_return < self.target
+                or not config.stop_when_solved
+            ):
+                break
+            doubt = _STANDARD_ERRORS * result.std_return / math.sqrt(len(played))
+            enough = len(played) >= min(_CONVINCING_EPISODES, len(planned))
+            if enough and result.mean_return - doubt >= self.target:
+                return result.mean_return, True
+        return result.mean_return, False
+
+    def verdict(self, before_step: Callable[[], None]) -> Evaluation:
+        """On episodes that played no part in training or stopping: `evaluate` with the run's seed."""
+        seeds = Seeds(self._config.seed, Purpose.EVALUATION)
+        played = self._play([seeds[i] for i in range(self._config.eval_episodes)], before_step)
+        report_cut(played, self._source.envs, self._config.eval_max_steps)
+        return Evaluation.of(played)
+
+    def close(self) -> None:
+        if self._envs:
+            self._envs.close()
+
+    def _play(self, seeds: list[int], before_step: Callable[[], None]) -> list[Episode]:
+        maker, config = self._source.envs.maker, self._config
+        if self._envs is None:
+            self._envs = EnvGroup(maker, copies_for(maker, config.eval_episodes))
+        played = play(self._agent, self._envs, seeds, config.eval_max_steps, before_step)
+        if self._envs.envs[0].unwrapped is self._source.envs.envs[0].unwrapped:
+            self._source.rebuild()  # There is only one object, and it was in a training episode.
+        return played

@@ -1,0 +1,179 @@
+"""The training loop: collect, learn, review, save."""
+
+import collections
+import contextlib
+import math
+import statistics
+import time
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from parl_agents.console import say
+from parl_agents.runs.folder import RunFolder, plain_settings
+from parl_agents.runs.metrics import Metrics
+from parl_agents.runs.state_file import DamagedFileError, read_state, write_state
+from parl_agents.schedules import crossings, distance_to_next
+from parl_agents.settings.schema import DQNConfig
+from parl_agents.training.judge import Judge
+from parl_agents.training.progress import Progress
+from parl_agents.training.signals import StoppedError, StopRequest
+from parl_agents.training.source import LocalSource
+
+if TYPE_CHECKING:
+    from parl_agents.training.dqn_learner import DQNLearner
+
+
+class Loop:
+    """Every event is due at a step count and all state is saved, so a resumed run is the same run."""
+
+    def __init__(
+        self,
+        config: DQNConfig,
+        source: LocalSource,
+        learner: "DQNLearner",
+        judge: Judge,
+        folder: RunFolder,
+    ) -> None:
+        self.metrics = Metrics(folder.path)
+        self.stop = StopRequest()
+        self._config = config
+        self._source = source
+        self._learner = learner
+        self._judge = judge
+        self._folder = folder
+        self._reviewed_steps = 0
+        self._solved = False
+        self._unlogged: list[tuple[float, int]] = []  # Episodes since the last row.
+        self._last_returns = collections.deque[float](maxlen=config.stop_on_last_episodes or 0)
+        self._best_return = -math.inf
+        self._started = self._saved_at = time.monotonic()
+        self._saved_steps = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def run(self) -> None:
+        """Train until the last step, a solved task or a stop request, and save."""
+        config, learner = self._config, self._learner
+        if not learner.steps:
+            self._source.start()
+            self._save()
+        self._best_return = self._stored_best_return()
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self.metrics.close)
+            self.metrics.open(self._reviewed_steps)
+            progress = Progress(learner.steps, config.steps, config.quiet)
+            cleanup.callback(progress.close)
+            with contextlib.suppress(StoppedError):
+                self._review(progress)  # A stop may have cut the last one short.
+                while learner.steps < config.steps and not self._solved and not self.stop():
+                    chunk = self._source.collect(self._steps_until_event(), self.stop)
+                    learner.observe(chunk)
+                    self._unlogged += chunk.episodes
+                    self._last_returns.extend(episode.total_reward for episode in chunk.episodes)
+                    progress.advance(chunk.age.size)
+                    self._review(progress)
+                    if self._save_is_due():
+                        self._save()
+            self._save()
+            if not self.metrics.rows or self.metrics.rows[-1]["steps"] < learner.steps:
+                self.metrics.add(self._row())  # After the save: a longer run has no such row.
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._learner.agent.load_state_dict(state["agent"])
+        self._learner.load_state_dict(state["learner"])
+        self.metrics.load_state_dict(state["metrics"])
+        self._reviewed_steps = state["loop"]["reviewed_steps"]
+        self._unlogged = state["loop"]["unlogged"]
+        self._last_returns.extend(state["loop"]["last_returns"])
+        self._started -= state["loop"]["seconds"]
+        self._saved_steps = self._learner.steps
+        self._source.load_state_dict(state["source"])
+        if self._learner.steps and (lost := self._source.rebuild()):
+            say(
+                f"The environment does not repeat itself from its reset seed, so {lost} running "
+                "episode(s) start afresh. The run goes on soundly, but not bit for bit."
+            )
+
+    def _steps_until_event(self) -> int:
+        config, steps = self._config, self._learner.steps
+        intervals = (config.log_every_steps, config.eval_every_steps, config.checkpoint_every_steps)
+        distances = (distance_to_next(interval, steps) for interval in intervals)
+        return min(config.steps - steps, self._learner.steps_until_update(), *distances)
+
+    def _review(self, progress: Progress) -> None:
+        config, span = self._config, (self._reviewed_steps, self._learner.steps)
+        checks = crossings(config.eval_every_steps, *span) and config.eval_episodes
+        if checks or crossings(config.log_every_steps, *span):
+            self._learner.require_finite()
+            greedy, solved = self._check() if checks else ({}, False)
+            self.metrics.add(row := self._row() | greedy)
+            progress.show(row)
+            if config.stop_on_last_episodes:
+                assert self._judge.target is not None
+                is_full = len(self._last_returns) == config.stop_on_last_episodes
+                solved = is_full and statistics.fmean(self._last_returns) >= self._judge.target
+            self._solved = solved and config.stop_when_solved
+        self._reviewed_steps = self._learner.steps
+
+    def _check(self) -> tuple[dict[str, float], bool]:
+        mean_return, solved = self._judge.check(self._learner.steps, self.stop.raise_if_made)
+        if mean_return >= self._best_return:
+            self._best_return = mean_return
+            best = {"eval_return": mean_return, "steps": self._learner.steps}
+            write_state(self._folder.best_path, self._policy_state() | best)
+        return {"eval_return": mean_return}, solved
+
+    def _row(self) -> dict[str, float]:
+        learner = self._learner
+        row = {
+            "steps": learner.steps,
+            "updates": learner.agent.alg.updates,
+            "episodes": learner.episodes,
+            "seconds": round(self.seconds, 3),
+        }
+        if self._unlogged:
+            returns, lengths = zip(*self._unlogged, strict=True)
+            row |= {
+                "train_return": statistics.fmean(returns),
+                "episode_length": statistics.fmean(lengths),
+            }
+            self._unlogged = []
+        return {k: v for k, v in learner.statistics().items() if k not in row} | row
+
+    def _save_is_due(self) -> bool:
+        config = self._config
+        overdue = time.monotonic() - self._saved_at >= config.checkpoint_every_seconds
+        due = crossings(config.checkpoint_every_steps, self._saved_steps, self._learner.steps)
+        return bool(due or overdue) and self._learner.steps < config.steps and not self._solved
+
+    def _save(self) -> None:
+        loop = {
+            "reviewed_steps": self._reviewed_steps,
+            "unlogged": self._unlogged,
+            "last_returns": list(self._last_returns),
+            "seconds": self.seconds,
+        }
+        parts = {"learner": self._learner, "source": self._source, "metrics": self.metrics}
+        state = {name: part.state_dict() for name, part in parts.items()} | {"loop": loop}
+        self._folder.write_checkpoint(self._learner.steps, self._policy_state() | state)
+        self._saved_at, self._saved_steps = time.monotonic(), self._learner.steps
+
+    def _policy_state(self) -> dict[str, Any]:
+        agent = self._learner.agent
+        return {
+            "config": plain_settings(self._config),
+            "spaces": msgspec.to_builtins(agent.spaces),
+            "backend": agent.backend,
+            "agent": agent.state_dict(),
+        }
+
+    def _stored_best_return(self) -> float:
+        if self._folder.best_path.exists():
+            try:
+                return read_state(self._folder.best_path, ["eval_return"])["eval_return"]
+            except DamagedFileError as error:
+                say(f"{error} The next progress check replaces it.")
+        return -math.inf
