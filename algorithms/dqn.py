@@ -160,9 +160,8 @@ class DQN(Algorithm):
         """How far the target network should move after the update just made, from 0 to 1."""
         if self.target_tau is not None:
             return self.target_tau
-        return float(
-            bool(self.target_sync_updates) and self.updates % self.target_sync_updates == 0
-        )
+        every = self.target_sync_updates
+        return 1.0 if every and self.updates % every == 0 else 0.0
 
     def sync_target(self, share: float = 1.0) -> None:
         blend_weights(self.model, self.target_model, share)

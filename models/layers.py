@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import paddle
 from paddle import Tensor, nn
 
 Shape = tuple[int, ...]
-Observation = Tensor | dict[str, Tensor]
+Observation: TypeAlias = Tensor | dict[str, Tensor]
 
 
 def _uniform(fan_in: int) -> paddle.ParamAttr:

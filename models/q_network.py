@@ -1,6 +1,7 @@
 """The Q-network of the whole DQN family."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import paddle
 from paddle import Tensor, nn
@@ -49,7 +50,7 @@ class QNetwork(Model):
         widths = [self.encoder.size, *hidden]
         self.hidden = nn.LayerList(map(dense, widths, widths[1:]))
         self.state_size = widths[-1] if recurrent else 0
-        self.memory = nn.GRU(widths[-1], widths[-1]) if recurrent else None
+        self.memory: Any = nn.GRU(widths[-1], widths[-1]) if recurrent else None
         self.head = dense(widths[-1], int(n_actions) * (quantiles or 1))
         self.state_value = dense(widths[-1], quantiles or 1) if dueling else None
 

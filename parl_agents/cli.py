@@ -126,7 +126,8 @@ def _train(family: str, **options: Any) -> None:
     outcome = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
     line = f"{outcome} after {summary['steps']:,} steps and {summary['seconds']:.1f} s"
     if summary["eval_return"] is not None:
-        line += f": mean return {summary['eval_return']:.2f} over {run.config.eval_episodes} fresh episodes"
+        line += f": mean return {summary['eval_return']:.2f}"
+        line += f" over {run.config.eval_episodes} fresh episodes"
     print(f"{line}.\nThe run is in {run.path}")
 
 

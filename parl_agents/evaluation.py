@@ -108,7 +108,7 @@ def report_cut(played: Sequence[Episode], envs: EnvGroup, max_steps: int) -> Non
     cut = sum(episode.length >= max_steps for episode in played)
     if cut and not envs.max_episode_steps:
         say(
-            f"{cut} of {len(played)} evaluation episodes were cut at eval_max_steps ({max_steps:,})."
+            f"{cut} of {len(played)} episodes were cut at eval_max_steps ({max_steps:,})."
         )
 
 

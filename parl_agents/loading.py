@@ -32,7 +32,7 @@ def load(
 def open_run(
     run: str | Path, checkpoint: str, parts: Parts, command: list[str], needs_env: bool = False
 ) -> "DQNAgent":
-    """`command` is what to suggest, with the run's path after its first word, if parts are missing."""
+    """If parts are missing, `command` is suggested, with the run's path after its first word."""
     state = read_policy(RunFolder(run), checkpoint)
     config = stored_config(state)
     needed = ("algorithm", "env", "model") if needs_env else ("algorithm", "model")

@@ -32,7 +32,7 @@ class Parts:
             if part is None and (getattr(config, name) or "").startswith("<"):
                 raise UserError(
                     f"The {name} {getattr(config, name)} was an object in Python, and has no file "
-                    f"to load it from. Pass it again: --{name} FILE.py:Name, or {name}=... in Python."
+                    f"to load it from. Pass it again: --{name} FILE.py:Name, or {name}=... here."
                 )
         return Parts(**{k: getattr(config, k) if v is None else v for k, v in vars(self).items()})
 

@@ -134,5 +134,5 @@ class Spaces(msgspec.Struct, frozen=True):
 
 def mask_inside(observation: Any) -> Any:
     """The action mask of a Dict observation (the newest, if frames are stacked), or None."""
-    mask = observation.get(MASK_KEY) if isinstance(observation, dict) else None
-    return mask[-1] if np.ndim(mask) == 2 else mask  # type: ignore[index]
+    mask: Any = observation.get(MASK_KEY) if isinstance(observation, dict) else None
+    return mask[-1] if np.ndim(mask) == 2 else mask

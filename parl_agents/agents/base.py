@@ -85,9 +85,8 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
             if not isinstance(layer, paddle.nn.Layer):
                 raise UserError(f"The saved agent has a network `{name}`, and this one has not.")
             load_weights(layer, weights)
-        vars(self.alg).update(
-            {k: v for k, v in state["numbers"].items() if k in self._own_numbers()}
-        )
+        for name in self._own_numbers() & state["numbers"].keys():
+            setattr(self.alg, name, state["numbers"][name])
         self.alg.optimizer.set_state_dict(self._renamed(state["optimizer"], False))
         self.rng.bit_generator.state = state["rng"]
         self.steps = state["steps"]

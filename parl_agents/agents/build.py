@@ -1,6 +1,7 @@
 """Builds a DQN agent's three layers from a run's settings."""
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -151,7 +152,7 @@ def _obs_shape(spaces: Spaces) -> Any:
 def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces) -> paddle.nn.Layer:
     features = spaces.encoded_shapes.get("features", (0,))[0]
     widths = [features, *config.hidden, spaces.n_actions * (config.quantiles or 1)]
-    floats = 12 * sum(map(math.prod, zip(widths, widths[1:], strict=False)))
+    floats = 12 * sum(map(math.prod, itertools.pairwise(widths)))
     floats += 6 * config.batch_size * (sum(widths) + config.quantiles**2)
     require_memory(4 * floats, "An update", "Lower hidden or batch_size.")
     settings = {name: getattr(config, name) for name in _MODEL_SETTINGS}

@@ -114,7 +114,7 @@ class DQNAgent(Agent):
         """One update on a batch of steps; returns the loss. `terminated` marks true ends only."""
         if self.state_size:
             raise UserError("A recurrent agent learns from sequences: call learn_from(buffer).")
-        batch = {
+        batch: Columns = {
             "action": np.asarray(action).astype(np.int64, copy=False).ravel(),
             "reward": np.asarray(reward, np.float32).ravel(),
             "discount": np.where(terminated, _ZERO, np.float32(self.alg.gamma)).ravel(),
@@ -147,7 +147,7 @@ class DQNAgent(Agent):
             # NumPy's overhead is per call, so small batches are drawn several at a time.
             count = 1
             if updates > 1 and not (replay.prioritized or replay.sequence_length):
-                fit = _SAMPLED_AT_ONCE_BYTES // (batch_size * replay.bytes_per_observation)
+                fit = _SAMPLED_AT_ONCE_BYTES // (batch_size * replay.bytes_per_observation or 1)
                 count = max(1, min(fit, updates - len(losses)))
             sample = replay.sample(batch_size * count, self.alg.gamma)
             if not self.spaces:

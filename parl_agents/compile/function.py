@@ -78,6 +78,7 @@ class Function:
         if variants is None:
             if len(self._variants) == MAX_SHAPES:
                 self._tell(f"has met more than {MAX_SHAPES} batch shapes; those stay compiled")
+                self.compiled = False
                 return None
             variants = self._variants[key] = []
         for variant in reversed(variants):

@@ -122,14 +122,15 @@ def _layer_norm(op: Op, x: Value, gain: Value | None, bias: Value | None) -> lis
     return [out, mean.reshape(rows), variance.reshape(rows)]
 
 
-@rule("batch_norm_", "batch_norm")
+@rule("batch_norm_")
 def _batch_norm(
     op: Op, x: Value, mean: Value, variance: Value, gain: Value | None, bias: Value | None
 ) -> list[Value]:
     if not (op.use_global_stats or (op.is_test and not op.trainable_statistics)):
         raise UntraceableError("updates batch norm statistics")
     require(op.data_format == "NCHW" and gain and bias, "this form of batch norm")
-    return [x.op("BatchNormalization", gain, bias, mean, variance, epsilon=op.epsilon)]
+    out = x.op("BatchNormalization", gain, bias, mean, variance, epsilon=op.epsilon)
+    return [out, mean, variance, mean, (variance + op.epsilon).op("Sqrt").op("Reciprocal")]
 
 
 @rule("dropout")

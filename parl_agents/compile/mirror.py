@@ -25,7 +25,7 @@ class Mirror:
             if share == 1 or old.dtype.kind != "f":
                 old[...] = new
             else:
-                old += share * (new - old)
+                np.add(old, share * (new - old), out=old)
 
     def _identify(self, source: paddle.nn.Layer, target: paddle.nn.Layer) -> list[int]:
         return [id(source), id(target), *map(paddle.Tensor.data_ptr, self._tensors)]

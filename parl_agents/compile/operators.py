@@ -187,7 +187,7 @@ def _reduction(operator: str) -> Rule:
     def reduce(op: Op, x: Value, axes: Value | None = None) -> Value:
         chosen = op.axis if axes is None else axes.known()
         x = x.cast(op.dtype)
-        maker, *factors = x.made_by or [None]
+        maker, *factors = x.made_by or (x,)
         if operator == "ReduceSum" and maker == "Mul" and factors[0].name == factors[1].name:
             return factors[0].op("ReduceSumSquare", chosen, keepdims=int(op.keepdim))
         return x.op(operator, chosen, keepdims=int(op.keepdim))
@@ -221,6 +221,13 @@ def _reduce_as(op: Op, x: Value, _: Value) -> Value:
     return sum_to(x, x.shape, op.shape)
 
 
+@rule("min_grad")
+def _min_grad(op: Op, x: Value, out: Value, gradient: Value, axes: Value) -> Value:
+    reduced = {axis % len(x.shape) for axis in axes.known()} or range(len(x.shape))
+    kept = [1 if axis in reduced else size for axis, size in enumerate(x.shape)]
+    return x.op("Equal", out.reshape(kept), dtype=bool).cast(x.dtype) * gradient.reshape(kept)
+
+
 @rule("argmax")
 def _argmax(op: Op, x: Value, axis: Value) -> Value:
     x, along = (x.reshape([-1]), 0) if op.flatten else (x, int(_one(axis)))
@@ -241,6 +248,15 @@ def _slice(op: Op, x: Value, starts: Value, ends: Value) -> Value:
     return part.reshape(op.shape) if op.decrease_axis else part
 
 
+@rule("slice_grad")
+def _slice_grad(op: Op, x: Value, gradient: Value, starts: Value, ends: Value) -> Value:
+    spans = dict(zip(op.axes, map(slice, starts.known(), ends.known()), strict=True))
+    kept = [range(size)[spans.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
+    before = [span.start for span in kept]
+    after = [size - span.stop for size, span in zip(x.shape, kept, strict=True)]
+    return gradient.reshape(list(map(len, kept))).op("Pad", before + after)
+
+
 @rule("split", "split_with_num")
 def _split(op: Op, x: Value, *arguments: Value) -> list[list[Value]]:
     axis = int(_one(arguments[-1]))
@@ -256,6 +272,7 @@ def _put_along_axis(op: Op, x: Value, index: Value, values: Value) -> Value:
 
 @rule("scatter")
 def _scatter(op: Op, x: Value, index: Value, updates: Value) -> Value:
-    onto_zeros = x.constant is not None and not x.constant.any()
-    require(onto_zeros and not op.overwrite, "scatter other than adding onto zeros")
-    return x.op("ScatterND", index.cast(np.int64).reshape([-1, 1]), updates, reduction="add")
+    require(not op.overwrite, "scatter that overwrites")
+    rows = index.cast(np.int64).reshape([-1, 1])
+    cleared = x.op("ScatterND", rows, op.graph.constant(0, x.dtype).op("Expand", updates.shape))
+    return cleared.op("ScatterND", rows, updates, reduction="add")

@@ -108,7 +108,7 @@ class Program:
     def apply(self) -> None:
         assert self._optimizer
         for weights, step in self._steps:
-            weights -= step
+            np.subtract(weights, step, out=weights)
         self._optimizer.count += 1
         if self._optimizer.count % _FLUSH_EVERY == 0:
             # The moments of a dead unit decay into subnormal numbers, which are very slow.

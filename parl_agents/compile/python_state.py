@@ -27,6 +27,7 @@ _ALWAYS_READ = frozenset(
     | {"_parameters", "_buffers", "_sub_layers", "_forward_pre_hooks", "_forward_post_hooks"}
 )
 _READS_ANY_NAME = frozenset({"getattr", "vars", "__dict__"})
+_REWRITTEN_BY_PADDLE = "_data_format"  # Batch norm derives it again in each call.
 _ATOMS = (int, float, complex, str, bytes, slice, type(None), np.generic, paddle.Tensor)
 
 Place = tuple[int, Any]  # The id of a holder, and a key in it.
@@ -65,7 +66,8 @@ def _generator_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     if generator is np.random or isinstance(generator, np.random.RandomState):
-        name, key, *rest = generator.get_state()
+        state: Any = generator.get_state()
+        name, key, *rest = state
         return (name, key.tolist(), *rest)
     return generator.getstate()
 
@@ -81,6 +83,8 @@ def _set_generator_state(generator: Any, state: Any) -> None:
 
 class PythonState:
     """A snapshot as parallel lists, so that `unchanged` runs in C in a few microseconds."""
+
+    values: list[Any]
 
     def __init__(self, *functions: Callable[..., Any]) -> None:
         self._names = set(_ALWAYS_READ)
@@ -100,7 +104,7 @@ class PythonState:
                 and list(map(len, self._containers)) == self._sizes
                 and (not self._opaque or all(map(_same, self._opaque, self._copies)))
             )
-        except (LookupError, AttributeError, ValueError, TypeError, RuntimeError):
+        except Exception:
             return False  # An entry is gone, or became an array that `==` cannot judge.
 
     def place(self, index: int) -> Place:
@@ -127,7 +131,11 @@ class PythonState:
         try:
             yield
         finally:
-            written = [k for i, k in enumerate(self.keys) if self.read(i) is not self.values[i]]
+            written = [
+                key
+                for index, key in enumerate(self.keys)
+                if self.read(index) is not self.values[index] and key != _REWRITTEN_BY_PADDLE
+            ]
             grew = list(map(len, self._containers)) != self._sizes
             altered = not all(map(_same, self._opaque, self._copies))
             drew = list(map(_generator_state, self._generators)) != self._generator_states
@@ -159,7 +167,7 @@ class PythonState:
     def _walk(self, roots: tuple[Any, ...]) -> None:
         self.holders: list[Any] = []
         self.keys: list[Any] = []
-        self.values: list[Any] = []
+        self.values = []
         self._containers: list[Any] = []
         self._opaque: list[Any] = []
         self._generators: list[Any] = [np.random, random]

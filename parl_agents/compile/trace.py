@@ -42,10 +42,12 @@ def _recording(program: Any) -> Iterator[None]:
     ):
         warnings.simplefilter("ignore")
         core._set_prim_backward_enabled(True)
+        core._set_bwd_prim_blacklist({"slice_grad"})  # Its decomposition fails on x[i, j].
         try:
             yield
         finally:
             core._set_prim_backward_enabled(primitive_gradients)
+            core._remove_skip_comp_ops("slice_grad")
 
 
 def trace(
@@ -112,7 +114,7 @@ def _translate(graph: Graph, operation: Any, values: dict[int, Any]) -> None:
     name = operation.name().removeprefix("pd_op.")
     if name in ("data", "builtin.parameter"):
         return
-    inputs = [values[x.id] if x.initialized() else None for x in operation.operands_source()]
+    inputs: list[Any] = [values[x.id] if x.initialized() else None for x in operation.operands_source()]
     results = operation.results()
     if name == "builtin.combine":
         values[results[0].id] = inputs

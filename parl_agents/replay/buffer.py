@@ -64,6 +64,7 @@ class ReplayBuffer:
 
     @property
     def bytes_per_observation(self) -> int:
+        self._store_appended()
         ring = self._ring
         return self.frame_stack * sum(ring.columns[k][0].nbytes for k in ring.observation_names)
 
@@ -155,6 +156,7 @@ class ReplayBuffer:
         self._rng.bit_generator.state = state["rng"]
         self._steps_added = state["steps_added"]
         if self._priorities:
+            self._priorities.clear()
             self._priorities.assign(np.arange(self._ring.filled), state["priorities"])
             self._priorities.largest = state["largest_priority"]
 

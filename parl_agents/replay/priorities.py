@@ -45,6 +45,9 @@ class Priorities:
     def assign(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         _assign(self._tree, slots.astype(np.int64).ravel(), priorities.astype(float).ravel())
 
+    def clear(self) -> None:
+        self._tree[:] = 0
+
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         if np.isfinite(errors).all():  # Otherwise the loss is not finite either, which is reported.
             priorities = (np.abs(errors, dtype=float) + _FLOOR) ** self.alpha

@@ -116,7 +116,7 @@ class RunFolder:
             return state
         if damaged:
             raise DamagedFileError(
-                f"Every checkpoint of {self.path} is damaged: {', '.join(p.name for p in damaged)}. "
+                f"No checkpoint of {self.path} is whole: {', '.join(p.name for p in damaged)}. "
                 "Restore one from a copy, or start a new run."
             )
         return None

@@ -96,5 +96,5 @@ class Metrics:
                 ) as file:
                     file.write(text.getvalue())
             except PermissionError:
-                return  # On Windows, a spreadsheet that shows the file locks it. The next row catches up.
+                return  # On Windows, Excel locks a file that it shows. The next row catches up.
         self._written = len(self.rows)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from parl_agents.errors import UserError

@@ -1,6 +1,7 @@
 """Combines, lowest first: defaults, the environment's preset, a named preset, a file, flags."""
 
 import fnmatch
+import functools
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -18,40 +19,49 @@ _WITH_NOISE = {"epsilon_start": 0.0, "epsilon_end": 0.0, "epsilon_schedule": "li
 
 
 def user_settings(
-    given: Mapping[str, Any], config_file: str | Path | None
-) -> tuple[dict[str, Any], str | None]:
-    """What the user chose, typed, and the preset that their file names."""
+    given: Mapping[str, Any], config_file: str | Path | None = None, preset: str | None = None
+) -> dict[str, Any]:
+    """What the user chose, through a named preset, a file and flags, in the declared types."""
     stored = read_settings_file(Path(config_file)) if config_file else {}
-    preset = next(
-        (stored.pop(key) for key in list(stored) if canonical_name(key) == "preset"), None
+    in_file = next((stored.pop(k) for k in list(stored) if canonical_name(k) == "preset"), None)
+    return _layered(
+        convert(_named_preset(preset or in_file), DQNConfig),
+        convert(stored, DQNConfig, f" in {config_file}"),
+        convert(given, DQNConfig),
     )
-    from_file = convert(stored, DQNConfig, f" in {config_file}")
-    return _layered(from_file, convert(given, DQNConfig)), preset
 
 
-def resolve(chosen: Mapping[str, Any], preset: str | None = None) -> DQNConfig:
-    text = resources.files("parl_agents").joinpath("presets/dqn.yaml").read_text(encoding="utf-8")
-    presets = parse_yaml(text, "the presets")
-    env_id = chosen.get("env", DQNConfig().env).rpartition(":")[2]
-    layers = [
-        values
-        for patterns, values in presets["environments"].items()
-        if any(fnmatch.fnmatchcase(env_id, pattern) for pattern in patterns.split())
-    ]
-    if preset is not None:
-        named, name = presets["named"], str(preset).lower()
-        if name not in named:
-            raise UserError(
-                f"Unknown preset '{preset}'.{suggestion(name, named)} There is: {', '.join(named)}."
-            )
-        layers.append(named[name])
-    values = _layered(*(convert(layer, DQNConfig) for layer in layers), chosen)
+def resolve(chosen: Mapping[str, Any]) -> DQNConfig:
+    preset = environment_preset(chosen.get("env", DQNConfig().env))
+    values = _layered(preset, chosen)
     if values.get("noisy") and not chosen.keys() & _WITH_NOISE.keys():
         values |= _WITH_NOISE
     config = DQNConfig(**values)
-    _refuse_idle(config, DQNConfig(**_layered(*(convert(layer, DQNConfig) for layer in layers))))
+    _refuse_idle(config, DQNConfig(**preset))
     config.check()
     return config
+
+
+def environment_preset(env: str) -> dict[str, Any]:
+    for patterns, values in _presets()["environments"].items():
+        if any(fnmatch.fnmatchcase(env.rpartition(":")[2], one) for one in patterns.split()):
+            return _layered(convert(values, DQNConfig))
+    return {}
+
+
+def _named_preset(preset: str | None) -> dict[str, Any]:
+    named, name = _presets()["named"], str(preset).lower()
+    if preset is not None and name not in named:
+        raise UserError(
+            f"Unknown preset '{preset}'.{suggestion(name, named)} There is: {', '.join(named)}."
+        )
+    return named.get(name, {})
+
+
+@functools.cache
+def _presets() -> dict[str, Any]:
+    file = resources.files("parl_agents").joinpath("presets/dqn.yaml")
+    return parse_yaml(file.read_text(encoding="utf-8"), file.name)
 
 
 def amend(stored: DQNConfig, chosen: Mapping[str, Any]) -> DQNConfig:

@@ -38,7 +38,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     algorithm: Annotated[str, _about("dqn, or your subclass as FILE.py:Class")] = "dqn"
     env: Annotated[str, _about("a Gymnasium id, module:id or FILE.py:Class")] = "CartPole-v1"
-    env_kwargs: Annotated[dict[str, Any], _about("arguments of the environment, as {a: 1}")] = {}  # noqa: RUF012
+    env_kwargs: Annotated[dict[str, Any], _about("arguments of the environment, as {a: 1}")] = {}
     model: Annotated[str, _about("your own Model, as FILE.py:Class")] | None = None
     init: Annotated[str, _about("a run whose weights this one starts from")] | None = None
     seed: Annotated[int, _count("the source of all randomness", 0, 2**63 - 1)] = 0

@@ -1,5 +1,6 @@
 """Turns names and values, as people type them, into the types that the schema declares."""
 
+import functools
 import os
 import re
 import reprlib
@@ -45,6 +46,7 @@ class Setting(NamedTuple):
         return f"{text}, or none" if self.optional else text
 
 
+@functools.cache
 def settings_of(schema: type[RunConfig]) -> dict[str, Setting]:
     settings, defaults = {}, schema()
     for field in msgspec.structs.fields(schema):

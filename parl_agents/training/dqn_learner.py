@@ -17,7 +17,7 @@ from parl_agents.settings.schema import DQNConfig
 
 
 class DQNLearner:
-    """All that it does hangs on step counts, so how experience is cut into chunks changes nothing."""
+    """It acts on step counts alone, so how experience is cut into chunks changes nothing."""
 
     def __init__(self, agent: DQNAgent, config: DQNConfig) -> None:
         self.agent = agent

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from parl_agents.agents.dqn import DQNAgent
 
 _ROUND = 10
-_CONVINCING_EPISODES = 40
 _STANDARD_ERRORS = 2.5  # Wide, since a run looks many times and stops at its first success.
 
 
@@ -29,31 +28,27 @@ class Judge:
         self.target = threshold if config.target_return is None else config.target_return
 
     def check(self, steps: int, before_step: Callable[[], None]) -> tuple[float, bool]:
-        """The mean return, and whether it is above the target beyond fair doubt.
+        """The mean return, and whether the final verdict can be expected to reach the target.
 
-        It plays one round of episodes, and more only while the target may be met.
+        It plays one round of episodes, and more only while the answer looks like yes.
         """
         config, seeds = self._config, Seeds(self._config.seed, Purpose.PROGRESS_CHECKS)
-        first = steps // config.eval_every_steps * config.eval_episodes
-        planned = [seeds[first + index] for index in range(config.eval_episodes)]
+        count = config.eval_episodes
+        first = steps // config.eval_every_steps * count
+        may_stop = config.stop_when_solved and not config.stop_on_last_episodes
         played: list[Episode] = []
-        while len(played) < len(planned):
-            played += self._play(planned[len(played) : len(played) + _ROUND], before_step)
+        for start in range(first, first + count, _ROUND):
+            indices = range(start, min(start + _ROUND, first + count))
+            played += self._play([seeds[index] for index in indices], before_step)
             result = Evaluation.of(played)
-            if (
-                self.target is None
-                or result.mean_return < self.target
-                or not config.stop_when_solved
-            ):
-                break
-            doubt = _STANDARD_ERRORS * result.std_return / math.sqrt(len(played))
-            enough = len(played) >= min(_CONVINCING_EPISODES, len(planned))
-            if enough and result.mean_return - doubt >= self.target:
-                return result.mean_return, True
-        return result.mean_return, False
+            # The error of a difference of two means: this one and the verdict's.
+            doubt = _STANDARD_ERRORS * result.std_return * math.sqrt(2 / count)
+            if self.target is None or not may_stop or result.mean_return - doubt < self.target:
+                return result.mean_return, False
+        return result.mean_return, True
 
     def verdict(self, before_step: Callable[[], None]) -> Evaluation:
-        """On episodes that played no part in training or stopping: `evaluate` with the run's seed."""
+        """On episodes with no part in training or stopping: `evaluate` with the run's seed."""
         seeds = Seeds(self._config.seed, Purpose.EVALUATION)
         played = self._play([seeds[i] for i in range(self._config.eval_episodes)], before_step)
         report_cut(played, self._source.envs, self._config.eval_max_steps)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Loop:
-    """Every event is due at a step count and all state is saved, so a resumed run is the same run."""
+    """Events are due at step counts and all state is saved, so a resumed run is the same run."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Loop:
         self._judge = judge
         self._folder = folder
         self._reviewed_steps = 0
-        self._solved = False
+        self._restored = self._solved = False
         self._unlogged: list[tuple[float, int]] = []  # Episodes since the last row.
         self._last_returns = collections.deque[float](maxlen=config.stop_on_last_episodes or 0)
         self._best_return = -math.inf
@@ -57,7 +57,7 @@ class Loop:
     def run(self) -> None:
         """Train until the last step, a solved task or a stop request, and save."""
         config, learner = self._config, self._learner
-        if not learner.steps:
+        if not self._restored:
             self._source.start()
             self._save()
         self._best_return = self._stored_best_return()
@@ -89,9 +89,13 @@ class Loop:
         self._unlogged = state["loop"]["unlogged"]
         self._last_returns.extend(state["loop"]["last_returns"])
         self._started -= state["loop"]["seconds"]
-        self._saved_steps = self._learner.steps
+        self._restored, self._saved_steps = True, self._learner.steps
+        reached = state["loop"]["solved_at_return"]
+        if reached is not None and self._config.stop_when_solved and self._judge.target == reached:
+            self._solved = True
+            say("The run stopped because it was solved. To train on, add --no-stop-when-solved.")
         self._source.load_state_dict(state["source"])
-        if self._learner.steps and (lost := self._source.rebuild()):
+        if lost := self._source.rebuild():
             say(
                 f"The environment does not repeat itself from its reset seed, so {lost} running "
                 "episode(s) start afresh. The run goes on soundly, but not bit for bit."
@@ -155,8 +159,9 @@ class Loop:
             "unlogged": self._unlogged,
             "last_returns": list(self._last_returns),
             "seconds": self.seconds,
+            "solved_at_return": self._judge.target if self._solved else None,
         }
-        parts = {"learner": self._learner, "source": self._source, "metrics": self.metrics}
+        parts: dict[str, Any] = {"learner": self._learner, "source": self._source, "metrics": self.metrics}
         state = {name: part.state_dict() for name, part in parts.items()} | {"loop": loop}
         self._folder.write_checkpoint(self._learner.steps, self._policy_state() | state)
         self._saved_at, self._saved_steps = time.monotonic(), self._learner.steps

@@ -51,7 +51,7 @@ def make_plan(
     if isinstance(algorithm, str) and algorithm.lower() in BUILT_IN_ALGORITHMS:
         algorithm = None  # The default; a run or a file may name a subclass.
     parts = Parts(algorithm, env, model)
-    chosen, preset_in_file = user_settings(settings | parts.references(), config_file)
+    chosen = user_settings(settings | parts.references(), config_file, preset)
     name = chosen.get("algorithm", "dqn")
     if ":" not in name and not name.startswith("<") and name not in BUILT_IN_ALGORITHMS:
         raise UserError(
@@ -59,19 +59,19 @@ def make_plan(
             f"{', '.join(BUILT_IN_ALGORITHMS)}, or name your subclass as FILE.py:Class."
         )
     if resume is None:
-        return _new_run(parts, chosen, preset or preset_in_file, out)
-    if preset or (out is not None and Path(out).resolve() != Path(resume).resolve()):
+        return _new_run(parts, chosen, out)
+    if out is not None and Path(out).resolve() != Path(resume).resolve():
         raise UserError(
-            "--resume goes on in the run's own folder with its own settings. Drop --out and "
-            "--preset, or start a new run from its weights with --init."
+            "--resume goes on in the run's own folder. Drop --out, or start a new run from its "
+            "weights with --init."
         )
     return _resumed_run(RunFolder(resume), parts, chosen, cleanup)
 
 
 def _new_run(
-    parts: Parts, chosen: dict[str, Any], preset: str | None, out: str | Path | None
+    parts: Parts, chosen: dict[str, Any], out: str | Path | None
 ) -> Plan:
-    config = resolve(chosen, preset)
+    config = resolve(chosen)
     plain_settings(config)
     parts = parts.completed_from(config)
     if parts.env_maker(config).is_instance:

@@ -38,8 +38,9 @@ class LocalSource:
             self._start_episode(copy)
 
     def collect(self, steps: int, should_stop: Callable[[], bool]) -> Chunk:
-        """Step all copies until there are `steps` in all, or the chunk is large, or told to stop."""
-        records, finished = [], []
+        """Step all copies until they have made `steps`, the chunk is large, or it must stop."""
+        records = []
+        finished: list[Episode] = []
         with self._agent.evaluating():
             for _ in range(min(-(-steps // len(self.envs)), self._rounds_per_chunk)):
                 records.append(self._step(finished))

@@ -127,7 +127,7 @@ def _finish(loop: Loop, learner: "DQNLearner", judge: Judge, plan: Plan) -> dict
             verdict = judge.verdict(loop.stop.raise_if_made).mean_return
     if plan.checkpoint and plan.checkpoint["backend"] != agent.backend:
         say(
-            f"The run was {plan.checkpoint['backend']} and went on {agent.backend}: its rounding differs."
+            f"The run went on {agent.backend}, unlike before, so not bit for bit."
         )
     return {
         "steps": learner.steps,
