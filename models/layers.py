@@ -85,11 +85,12 @@ class Encoder(nn.Layer):
 
     def forward(self, obs: Observation) -> Tensor:
         features = []
-        for part, (name, shape) in zip(self.parts, self.shapes.items(), strict=True):
+        # Not zip(strict=...), which paddle.jit.save cannot convert.
+        for index, (name, shape) in enumerate(self.shapes.items()):
             x = obs[name] if isinstance(obs, dict) else obs
             if tuple(x.shape[-len(shape) :]) != shape:
                 raise ValueError(f"The network takes observations of shape {shape}, not {x.shape}.")
             if len(x.shape) != len(shape) + 1:
                 x = x.reshape([-1, *shape])
-            features.append(part(x) if len(shape) > 1 else x)
+            features.append(self.parts[index](x) if len(shape) > 1 else x)
         return features[0] if len(features) == 1 else paddle.concat(features, axis=1)

@@ -83,8 +83,8 @@ def _encode(leaf: Leaf, x: Tensor) -> Tensor:  # [..., *leaf.shape] -> [..., *le
     leading = [-1, *x.shape[1 : rank - len(leaf.shape)]]
     if leaf.sizes:
         x = x.reshape([*leading, len(leaf.sizes)])
-        ranges = enumerate(zip(leaf.starts, leaf.sizes, strict=True))
-        return paddle.concat([F.one_hot(x[..., i] - start, n) for i, (start, n) in ranges], -1)
+        parts = [F.one_hot(x[..., i] - leaf.starts[i], n) for i, n in enumerate(leaf.sizes)]
+        return paddle.concat(parts, axis=-1)
     if leaf.dtype != "float32":
         x = x.astype("float32")
     if leaf.scale != 1:

@@ -67,20 +67,21 @@ class QNetwork(Model):
         for layer in self.hidden:
             x = F.relu(dense(layer, x))
         if self.memory is not None:
-            x, state = self._remember(x, state)
+            steps = (next(iter(obs.values())) if isinstance(obs, dict) else obs).shape[1]
+            x, state = self._remember(x, state, steps)
         values = dense(self.head, x).reshape([-1, *self.value_shape])
         if self.state_value is not None:
             base = dense(self.state_value, x).reshape([-1, 1, *self.value_shape[1:]])
             values = values + (base - values.mean(axis=1, keepdim=True))
-        if state is None:
+        if self.memory is None:
             return values
-        steps = x.shape[0] // state.shape[0]
         return values.reshape([-1, steps, *self.value_shape]), state
 
-    def _remember(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # [B * T, H], [B, H]
-        if x.shape[0] == state.shape[0]:
+    def _remember(self, x: Tensor, state: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+        """[B * T, H] and [B, H], to the same."""
+        if steps == 1:
             # One step, as in acting: the cell shares the weights and, unlike nn.GRU, compiles.
             return self.memory[0].cell(x, state)
-        sequence = x.reshape([state.shape[0], -1, self.state_size])
+        sequence = x.reshape([-1, steps, self.state_size])
         outputs, last = self.memory(sequence, state.unsqueeze(0))
         return outputs.reshape([-1, self.state_size]), last.squeeze(0)

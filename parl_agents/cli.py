@@ -5,6 +5,7 @@ import atexit
 import gc
 import io
 import json
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -52,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _tidy_flag(word: str) -> str:
     name, equals, value = word.partition("=")
+    if re.fullmatch(r"-[\d.]+e\d+", word):
+        return f" {word}"  # argparse would take -1e2 for a flag.
     is_flag = word.startswith("--")
     return "--" + canonical_name(name[2:]).replace("_", "-") + equals + value if is_flag else word
 

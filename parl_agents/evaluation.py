@@ -107,9 +107,7 @@ def require_same_spaces(trained: Spaces | None, found: Spaces) -> None:
 def report_cut(played: Sequence[Episode], envs: EnvGroup, max_steps: int) -> None:
     cut = sum(episode.length >= max_steps for episode in played)
     if cut and not envs.max_episode_steps:
-        say(
-            f"{cut} of {len(played)} episodes were cut at eval_max_steps ({max_steps:,})."
-        )
+        say(f"{cut} of {len(played)} episodes were cut at eval_max_steps ({max_steps:,}).")
 
 
 def play(

@@ -50,27 +50,31 @@ class Leaf(msgspec.Struct, frozen=True, dict=True):
     def column(self, observations: Sequence[Any]) -> np.ndarray:
         try:
             values = [self.find(one) for one in observations] if self.path else observations
-            column = np.array(values, dtype=None if self.sizes else self.dtype)
+            column = np.array(values, dtype=np.float32 if self.dtype == "float32" else None)
         except (ValueError, TypeError, LookupError, OverflowError):
             column = None
         if column is None or column.shape[1:] != self.shape:
             raise self._mismatch(observations)
-        return self._checked_discrete(column) if self.sizes else column
+        return column if column.dtype == self.dtype and not self.sizes else self._whole(column)
 
     @functools.cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self.sizes:
+            return np.array(0), np.array(256 if self.dtype == "uint8" else 2)
         low = np.reshape(self.starts, self.shape)
         return low, low + np.reshape(self.sizes, self.shape)
 
-    def _checked_discrete(self, column: np.ndarray) -> np.ndarray:
+    def _whole(self, column: np.ndarray) -> np.ndarray:
         low, high = self._bounds
-        if column.dtype.kind not in "iub" or not ((low <= column) & (column < high)).all():
+        kind = column.dtype.kind
+        is_whole = kind in "iub" or (kind == "f" and (column == column.round()).all())
+        if not (is_whole and ((low <= column) & (column < high)).all()):
             raise UserError(
                 f"Expected `{self.name}` to hold whole numbers from {low} to {high - 1}, as its "
                 f"space says, but got {reprlib.repr(column.tolist())}. Correct the observation "
                 "or the observation_space."
             )
-        return column.astype(np.int64, copy=False)
+        return column.astype(self.dtype, copy=False)
 
     def _mismatch(self, observations: Sequence[Any]) -> UserError:
         for observation in observations:
@@ -79,7 +83,7 @@ class Leaf(msgspec.Struct, frozen=True, dict=True):
             except (ValueError, TypeError, LookupError, OverflowError):
                 came = f"the {type(observation).__name__} {reprlib.repr(observation)}"
                 break
-            came = f"shape {value.shape}"
+            came = f"shape {value.shape}: {reprlib.repr(self.find(observation))}"
             if value.shape != self.shape:
                 break
         return UserError(

@@ -67,7 +67,11 @@ class Cue(Guess):
 
     def act(self, action):
         ended = self.t == self.length
-        return np.float32([0, self.t == self.length - 1]), float(ended and action == self.bit), ended
+        return (
+            np.float32([0, self.t == self.length - 1]),
+            float(ended and action == self.bit),
+            ended,
+        )
 
 
 class Walk(Task):

@@ -32,7 +32,9 @@ def one_step_loss(discount=0.5, extras=(), **options):
     """Q(s, a) is 2 and the reward 1. Next, the model prefers action 0 and the target action 1."""
     algorithm = DQN(Table([[0, 2], [5, 0]]), **options)
     algorithm.target_model = Table([[0, 0], [8, 40]])
-    batch = Batch(extras, obs=t([0]), action=t([1]), reward=t([1.0]), next_obs=t([1]), discount=t([discount]))
+    batch = Batch(
+        extras, obs=t([0]), action=t([1]), reward=t([1.0]), next_obs=t([1]), discount=t([discount])
+    )
     loss, outputs = algorithm.loss(batch)
     return outputs["target"].item(), float(loss)
 
@@ -63,20 +65,31 @@ def test_quantile_loss():
 @pytest.mark.parametrize(("mask", "expected"), [([True, True], [3, 4]), ([False, True], [1, 5.5])])
 def test_quantile_target_takes_the_legal_action_with_the_best_mean(mask, expected):
     algorithm = DQN(Table([[[4, 6], [0, 9]]]))
-    batch = Batch(obs=t([0]), action=t([0]), reward=t([1.0]), next_obs=t([0]), discount=t([0.5]), next_mask=t([mask]))
+    batch = Batch(
+        obs=t([0]),
+        action=t([0]),
+        reward=t([1.0]),
+        next_obs=t([0]),
+        discount=t([0.5]),
+        next_mask=t([mask]),
+    )
     assert algorithm.loss(batch)[1]["target"].tolist() == [expected]
 
 
 def test_dueling_values_have_the_state_value_as_their_mean():
     model, obs = QNetwork(3, 4, hidden=[], dueling=True), paddle.rand([5, 3])
-    np.testing.assert_allclose(model(obs).mean(axis=1).numpy(), model.state_value(obs).numpy()[:, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        model(obs).mean(axis=1).numpy(), model.state_value(obs).numpy()[:, 0], atol=1e-6
+    )
 
 
 def test_a_noisy_layer_equals_its_factorised_weights():
     model, rng = QNetwork(3, 2, hidden=[], noisy=True), np.random.default_rng(0)
     obs, noise = rng.normal(size=(4, 3)).astype("f"), rng.normal(size=(1, 5)).astype("f")
     weights, scaled = model.get_weights(), np.sign(noise[0]) * np.sqrt(np.abs(noise[0]))
-    weight = weights["head.mean.weight"] + weights["head.sigma.weight"] * np.outer(scaled[:3], scaled[3:])
+    weight = weights["head.mean.weight"] + weights["head.sigma.weight"] * np.outer(
+        scaled[:3], scaled[3:]
+    )
     bias = weights["head.mean.bias"] + weights["head.sigma.bias"] * scaled[3:]
     np.testing.assert_allclose(model(t(obs), t(noise)).numpy(), obs @ weight + bias, atol=1e-6)
 
@@ -108,7 +121,9 @@ def test_a_soft_target_moves_by_tau_and_a_hard_one_on_its_update(compile):
     before = soft.get_weights()["head.bias"]
     soft.learn(*random_steps(rng))
     expected = 0.75 * before + 0.25 * soft.get_weights()["head.bias"]
-    np.testing.assert_allclose(soft.alg.target_model.get_weights()["head.bias"], expected, atol=1e-7)
+    np.testing.assert_allclose(
+        soft.alg.target_model.get_weights()["head.bias"], expected, atol=1e-7
+    )
 
     hard, synced = DQNAgent(DQN(QNetwork(4, 2), target_sync_updates=3), compile=compile), []
     for _ in range(6):
@@ -118,7 +133,9 @@ def test_a_soft_target_moves_by_tau_and_a_hard_one_on_its_update(compile):
 
 
 def test_schedules():
-    assert [Schedule(1, 0.2, 100)(step) for step in (0, 25, 100, 999)] == pytest.approx([1, 0.8, 0.2, 0.2])
+    assert [Schedule(1, 0.2, 100)(step) for step in (0, 25, 100, 999)] == pytest.approx(
+        [1, 0.8, 0.2, 0.2]
+    )
     assert Schedule(1, 0.01, 100, exponential=True)(50) == pytest.approx(0.1)
 
 

@@ -62,7 +62,10 @@ class Twins:
                 np.testing.assert_allclose(fast[layer][name], slow[layer][name], rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{}, {"double": False, "td_loss": "squared"}, {"target_tau": 0.1}, {"max_grad_norm": 0.05}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"double": False, "td_loss": "squared"}, {"target_tau": 0.1}, {"max_grad_norm": 0.05}],
+)
 def test_one_update_equals_eager_at_many_points_of_a_run(options):
     twins = Twins(lambda: QNetwork(4, 2), target_sync_updates=7, **options)
     for _ in range(15):
@@ -71,10 +74,17 @@ def test_one_update_equals_eager_at_many_points_of_a_run(options):
             twins.fast.learn(*random_steps(twins.rng))
 
 
-@pytest.mark.parametrize("switches", list(itertools.product([False, True], repeat=6)), ids=lambda s: "".join(map(str, map(int, s))))
+@pytest.mark.parametrize(
+    "switches",
+    list(itertools.product([False, True], repeat=6)),
+    ids=lambda s: "".join(map(str, map(int, s))),
+)
 def test_each_feed_forward_combination_is_compiled_and_equals_eager(switches):
     double, dueling, prioritized, n_step, noisy, quantiles = switches
-    twins = Twins(lambda: QNetwork(4, 2, [8], dueling=dueling, noisy=noisy, quantiles=5 * quantiles), double=double)
+    twins = Twins(
+        lambda: QNetwork(4, 2, [8], dueling=dueling, noisy=noisy, quantiles=5 * quantiles),
+        double=double,
+    )
     steps = random_steps(twins.rng, rows=60)
 
     def learn(agent):
@@ -175,7 +185,9 @@ def test_other_batch_sizes_are_compiled_up_to_a_bound(capsys):
     assert capsys.readouterr().err.count("batch shapes") == 1
 
 
-@pytest.mark.parametrize(("layer", "reason"), [(nn.Dropout, "dropout"), (lambda: nn.BatchNorm1D(8), "batch norm")])
+@pytest.mark.parametrize(
+    ("layer", "reason"), [(nn.Dropout, "dropout"), (lambda: nn.BatchNorm1D(8), "batch norm")]
+)
 def test_train_and_eval_modes_act_as_they_do_eagerly(layer, reason, capsys):
     twins = Twins(lambda: Net(layer()))
     for _ in range(2):

@@ -10,21 +10,37 @@ from tasks import ZERO, Cue, Guess, PaysOne, Walk
 import parl_agents as pa
 
 pytestmark = pytest.mark.usefixtures("no_curve")
-SETTLED = {"steps": 3000, "lr": 0.02, "lr_end": 1e-4, "lr_decay_steps": 3000, "target_sync_steps": 20}
+SETTLED = {
+    "steps": 3000,
+    "lr": 0.02,
+    "lr_end": 1e-4,
+    "lr_decay_steps": 3000,
+    "target_sync_steps": 20,
+}
 
 
-@pytest.mark.parametrize("switches", [{"n_step": 1}, {"n_step": 3, "num_envs": 3}, {"preset": "rainbow"}, {"recurrent": True}], ids=str)
+@pytest.mark.parametrize(
+    "switches",
+    [{"n_step": 1}, {"n_step": 3, "num_envs": 3}, {"preset": "rainbow"}, {"recurrent": True}],
+    ids=str,
+)
 @pytest.mark.parametrize(("ends", "value"), [(True, 1), (False, 10)])
 def test_a_true_end_never_bootstraps_and_a_time_limit_always_does(ends, value, switches):
-    agent = quick_train(PaysOne, env_kwargs={"ends": ends}, gamma=0.9, epsilon_end=1, **SETTLED, **switches).agent
+    agent = quick_train(
+        PaysOne, env_kwargs={"ends": ends}, gamma=0.9, epsilon_end=1, **SETTLED, **switches
+    ).agent
     assert agent.q_values(ZERO) == pytest.approx([value, value], rel=0.03)
 
 
 @pytest.mark.parametrize("task", ["Tempting", "TemptingByMethod", "TemptingInObservation"])
-@pytest.mark.parametrize("switches", [{}, {"double": False}, {"quantiles": 4}, {"recurrent": True}], ids=str)
+@pytest.mark.parametrize(
+    "switches", [{}, {"double": False}, {"quantiles": 4}, {"recurrent": True}], ids=str
+)
 def test_masks_govern_acting_and_targets(task, switches):
     env = getattr(tasks, task)
-    agent = quick_train(env, gamma=0.5, n_step=1, epsilon_end=0.5, **SETTLED | {"steps": 1000}, **switches).agent
+    agent = quick_train(
+        env, gamma=0.5, n_step=1, epsilon_end=0.5, **SETTLED | {"steps": 1000}, **switches
+    ).agent
     obs, _ = env().reset()
     values = agent.q_values(obs)
     assert values[2] == pytest.approx(10, rel=0.1)
@@ -33,9 +49,17 @@ def test_masks_govern_acting_and_targets(task, switches):
 
 
 def test_only_a_recurrent_network_remembers_a_cue():
-    options = {"steps": 4000, "num_envs": 4, "lr": 0.01, "eval_episodes": 60, "eval_every_steps": 9999}
+    options = {
+        "steps": 4000,
+        "num_envs": 4,
+        "lr": 0.01,
+        "eval_episodes": 60,
+        "eval_every_steps": 9999,
+    }
     assert quick_train(Cue, **options).summary["eval_return"] < 0.75
-    run = quick_train(Cue, recurrent=True, sequence_length=6, burn_in=2, prioritized=True, **options)
+    run = quick_train(
+        Cue, recurrent=True, sequence_length=6, burn_in=2, prioritized=True, **options
+    )
     assert run.summary["eval_return"] == 1
 
 
@@ -62,6 +86,16 @@ def test_noise_explores_in_place_of_epsilon():
     assert agent.epsilon == 0
     assert {agent.sample(ZERO) for _ in range(300)} == {0, 1}
     assert len({agent.predict(ZERO) for _ in range(30)}) == 1
+
+
+@pytest.mark.parametrize(("hold", "repeats"), [(1, 0.68), (10, 0.968)])
+def test_epsilon_is_the_share_of_random_actions_however_long_they_are_held(hold, repeats):
+    agent = quick_train(Guess, steps=10, epsilon_hold_steps=hold).agent
+    agent.epsilon = 0.4
+    observations = np.zeros((100, 1))
+    unusual = np.array([agent.sample(observations) for _ in range(400)]) != agent.predict(ZERO)
+    assert unusual.mean() == pytest.approx(0.2, abs=0.02)
+    assert (unusual[1:] == unusual[:-1]).mean() == pytest.approx(repeats, abs=0.02)
 
 
 def picture(shape, dtype, high):
@@ -169,10 +203,19 @@ def test_the_same_seed_gives_the_same_run():
 
 @pytest.mark.parametrize("num_envs", [1, 8, 32])
 def test_intervals_fire_when_crossed_whatever_the_number_of_environments(num_envs):
-    run = quick_train(Walk, steps=640, num_envs=num_envs, train_every_steps=4, updates_per_train=1, target_sync_steps=7)
+    run = quick_train(
+        Walk,
+        steps=640,
+        num_envs=num_envs,
+        train_every_steps=4,
+        updates_per_train=1,
+        target_sync_steps=7,
+    )
     assert run.summary["updates"] == (640 - 100) // 4 + 1
     rows = metrics(run.path)
-    assert [int(row["steps"]) // 100 for row in rows if not row["eval_return"] or num_envs == 1][:2] == [1, 2]
+    assert [int(row["steps"]) // 100 for row in rows if not row["eval_return"] or num_envs == 1][
+        :2
+    ] == [1, 2]
     assert sum(bool(row["eval_return"]) for row in rows) == 2
 
 

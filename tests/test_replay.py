@@ -70,13 +70,24 @@ def replays(test):
 @replays
 def test_transitions_match_the_reference(streams, rows, n_step, frames, prioritized, chunks):
     world = World(streams, seed=sum(chunks))
-    replay = ReplayBuffer(rows * streams, n_step=n_step, frame_stack=frames, streams=streams, prioritized=prioritized, seed=0)
+    replay = ReplayBuffer(
+        rows * streams,
+        n_step=n_step,
+        frame_stack=frames,
+        streams=streams,
+        prioritized=prioritized,
+        seed=0,
+    )
     for steps in chunks:
         replay.add(world.chunk(steps))
         batch = replay.sample(40, GAMMA).batch
         for row, obs in enumerate(batch["action"]):
             reward, discount, last = world.expected(obs, n_step)
-            assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == (reward, discount, last)
+            assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == (
+                reward,
+                discount,
+                last,
+            )
             assert np.ravel(batch["obs"][row]).tolist() == stack(obs, frames)
             assert np.ravel(batch["next_obs"][row]).tolist() == stack(last, frames)
 
@@ -85,7 +96,14 @@ def test_transitions_match_the_reference(streams, rows, n_step, frames, prioriti
 def test_sequences_match_the_reference(streams, rows, n_step, frames, prioritized, chunks):
     world, burn_in = World(streams, seed=sum(chunks)), rows % 4
     replay = ReplayBuffer(
-        rows * streams, n_step=n_step, frame_stack=frames, streams=streams, prioritized=prioritized, sequence_length=4, burn_in=burn_in, seed=0
+        rows * streams,
+        n_step=n_step,
+        frame_stack=frames,
+        streams=streams,
+        prioritized=prioritized,
+        sequence_length=4,
+        burn_in=burn_in,
+        seed=0,
     )
     for steps in chunks:
         replay.add(world.chunk(steps))
@@ -93,7 +111,11 @@ def test_sequences_match_the_reference(streams, rows, n_step, frames, prioritize
         batch, flat = sample.batch, sample.batch["obs"].reshape(-1, frames)
         for row, obs in enumerate(batch["action"]):
             reward, discount, last = world.expected(obs, n_step)
-            assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == (reward, discount, last)
+            assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == (
+                reward,
+                discount,
+                last,
+            )
             assert flat[batch["row"][row]].tolist() == stack(obs, frames)
             assert flat[batch["next_row"][row]].tolist() == stack(last, frames)
         for index, sequence in enumerate(batch["obs"].reshape(10, -1, frames)[:, :, -1]):

@@ -77,6 +77,7 @@ def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "
         epsilon=Schedule(
             config.epsilon_start, config.epsilon_end, config.epsilon_decay_steps, exponential
         ),
+        epsilon_hold_steps=config.epsilon_hold_steps,
         normalize_observations=config.normalize_observations,
         compile=config.compile,
         seed=config.seed,

@@ -39,8 +39,8 @@ class _Policy(paddle.nn.Layer):
         outputs = self.policy(columns)
         return {**outputs, "action": outputs["action"] + self.first_action}
 
-    def forward(self, *tensors: paddle.Tensor) -> Any:
-        outputs = self.named(dict(zip(self.input_names, tensors, strict=True)))
+    def forward(self, tensors: list[paddle.Tensor]) -> Any:
+        outputs = self.named({name: tensors[i] for i, name in enumerate(self.input_names)})
         chosen = [outputs[name] for name in self.output_names]
         return chosen if len(chosen) > 1 else chosen[0]
 
@@ -79,7 +79,7 @@ def save_paddle_outputs(
     specs = list(map(paddle.static.InputSpec, shapes, dtypes, inputs))
     with agent.evaluating(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        paddle.jit.save(_Policy(agent, inputs, outputs), str(prefix), specs)
+        paddle.jit.save(_Policy(agent, inputs, outputs), str(prefix), [specs])
 
 
 def _example(agent: "DQNAgent", rows: int) -> Columns:

@@ -1,5 +1,6 @@
 """The Agent of the DQN family."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class DQNAgent(Agent):
         spaces: Spaces | None = None,
         *,
         epsilon: float | Schedule = Schedule(1.0, 0.05, 10_000),  # noqa: B008 (frozen)
+        epsilon_hold_steps: float = 1,
         normalize_observations: bool = False,
         compile: bool = True,
         seed: int | None = None,
@@ -52,10 +54,13 @@ class DQNAgent(Agent):
         super().__init__(algorithm, seed)
         self.spaces = spaces
         self.epsilon = epsilon
+        self.epsilon_hold_steps = epsilon_hold_steps
+        self._draws = np.zeros(0)  # What decided each stream's last exploring action.
         self.config: DQNConfig | None = None  # The settings of its run, if it has one.
         self.state_size: int = getattr(algorithm.model, "state_size", 0)
         self._noise_size: int = getattr(algorithm.model, "noise_size", 0)
         self._first_action = spaces.first_action if spaces else 0
+        self._n_actions = spaces.n_actions if spaces else 0
         self._normalizes = normalize_observations
         self._memory: np.ndarray | None = None
         if spaces:
@@ -128,10 +133,14 @@ class DQNAgent(Agent):
         if len(set(map(len, batch.values()))) > 1:
             sizes = ", ".join(f"{name} {len(array)}" for name, array in batch.items())
             raise UserError(f"learn() takes arrays with one row for each step, but got: {sizes}.")
-        if batch["action"].min() < self._first_action:
-            raise UserError(
-                f"Actions start at {self._first_action}, but got {batch['action'].min()}."
-            )
+        actions = range(self._first_action, self._first_action + self._count_actions(batch))
+        if wrong := [action for action in set(batch["action"].tolist()) if action not in actions]:
+            raise UserError(f"Actions go from {actions[0]} to {actions[-1]}, but got {wrong[0]}.")
+        for name, array in batch.items():
+            if array.dtype == np.float32 and not math.isfinite(np.vdot(array, array)):
+                raise NonFiniteError(
+                    f"`{name}` holds NaN or infinity. Nothing was learned from it."
+                )
         return self._finite_loss(self._learn(batch))
 
     def learn_from(self, replay: ReplayBuffer, batch_size: int = 64, updates: int = 1) -> float:
@@ -164,6 +173,13 @@ class DQNAgent(Agent):
             if replay.prioritized:
                 replay.update_priorities(sample, _td_errors(outputs, len(sample.batch["action"])))
         return losses, outputs
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"draws": self._draws}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._draws = state["draws"]
 
     def start_from(self, state: dict[str, Any]) -> None:
         """Take another agent's saved policy, but not its optimiser or its counters."""
@@ -224,12 +240,18 @@ class DQNAgent(Agent):
 
     def _finite_loss(self, outputs: dict[str, Any]) -> float:
         loss = float(to_array(outputs["loss"]).item())
-        if not abs(loss) < np.inf:
+        if not math.isfinite(loss):
             raise NonFiniteError(
                 f"The loss is {loss} at update {self.alg.updates}. Look for NaN or infinity in "
                 "the batch, or lower the learning rate."
             )
         return loss
+
+    def _count_actions(self, batch: Columns) -> int:
+        if not self._n_actions:
+            with self.evaluating():
+                self._n_actions = len(self.q_values(batch["obs"][0]))
+        return self._n_actions
 
     def _noise(self, rows: int) -> np.ndarray:
         return self.rng.standard_normal((rows, self._noise_size), np.float32)
@@ -237,7 +259,13 @@ class DQNAgent(Agent):
     def _explore(self, actions: np.ndarray, n_actions: int, mask: np.ndarray | None) -> None:
         epsilon = self.epsilon
         self.steps += len(actions)
-        for row, draw in enumerate(self.rng.random(len(actions)).tolist()):
+        draws = self.rng.random(len(actions))
+        if self.epsilon_hold_steps > 1 and len(self._draws) == len(draws):
+            # A held draw is still uniform, so epsilon stays the share of random actions.
+            held = self.rng.random(len(draws)) * self.epsilon_hold_steps >= 1
+            draws[held] = self._draws[held]
+        self._draws = draws
+        for row, draw in enumerate(draws.tolist()):
             if draw < epsilon:  # Then draw / epsilon is uniform again, and picks the action.
                 legal = range(n_actions) if mask is None else np.flatnonzero(mask[row])
                 actions[row] = legal[int(draw / epsilon * len(legal))] + self._first_action

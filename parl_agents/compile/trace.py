@@ -114,7 +114,9 @@ def _translate(graph: Graph, operation: Any, values: dict[int, Any]) -> None:
     name = operation.name().removeprefix("pd_op.")
     if name in ("data", "builtin.parameter"):
         return
-    inputs: list[Any] = [values[x.id] if x.initialized() else None for x in operation.operands_source()]
+    inputs: list[Any] = [
+        values[x.id] if x.initialized() else None for x in operation.operands_source()
+    ]
     results = operation.results()
     if name == "builtin.combine":
         values[results[0].id] = inputs

@@ -1,10 +1,12 @@
 # Settings that differ from the defaults. A key under `environments` lists patterns of ids.
 environments:
   CartPole-v*:
-    steps: 100000
     num_envs: 10
+    normalize_observations: true
     hidden: [64, 64]
+    gamma: 0.98
     n_step: 5
+    td_loss: squared
     lr: 2e-3
     batch_size: 128
     train_every_steps: 100

@@ -36,6 +36,8 @@ def resolve(chosen: Mapping[str, Any]) -> DQNConfig:
     values = _layered(preset, chosen)
     if values.get("noisy") and not chosen.keys() & _WITH_NOISE.keys():
         values |= _WITH_NOISE
+    if values.get("quantiles") and "td_loss" not in chosen:
+        values["td_loss"] = "huber"
     config = DQNConfig(**values)
     _refuse_idle(config, DQNConfig(**preset))
     config.check()

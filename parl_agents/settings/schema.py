@@ -63,7 +63,9 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     ] = 10_000
     stop_when_solved: Annotated[bool, _about("stop once target_return is reached")] = True
     target_return: (
-        Annotated[float, _about("solved from here; unset takes the environment's", ge=-_LARGE)]
+        Annotated[
+            float, _about("solved from here; unset takes the environment's", ge=-_LARGE, le=_LARGE)
+        ]
         | None
     ) = None
     stop_on_last_episodes: (
@@ -126,6 +128,7 @@ class DQNConfig(RunConfig, frozen=True, kw_only=True):
     epsilon_start: Annotated[float, _share("the first share of random actions")] = 1.0
     epsilon_end: Annotated[float, _share("the last share")] = 0.05
     epsilon_decay_steps: Annotated[int, _count("steps from the one to the other", 0)] = 20_000
+    epsilon_hold_steps: Annotated[int, _count("mean steps for which a random action is held")] = 1
     epsilon_schedule: Annotated[
         Literal["linear", "exponential"], _about("linear or exponential")
     ] = "linear"

@@ -34,7 +34,7 @@ class Setting(NamedTuple):
                 text = "true or false"
             case inspect.IntType(ge=least, le=most) if most is not None:
                 text = f"a whole number from {least}" + (f" to {most:,}" if most < 10**9 else " up")
-            case inspect.FloatType(gt=above, le=most) if most is not None:
+            case inspect.FloatType(gt=above, ge=least, le=most) if most and not least:
                 low = "from 0" if above is None else "above 0"
                 text = f"a number {low}" + (f", up to {most:g}" if most <= 1 else "")
             case inspect.FloatType():

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from parl_agents.agents.dqn import DQNAgent
 
 _ROUND = 10
-_STANDARD_ERRORS = 2.5  # Wide, since a run looks many times and stops at its first success.
+_STANDARD_ERRORS = 3  # Wide, since a run looks many times and stops at its first success.
 
 
 class Judge:

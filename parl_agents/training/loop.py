@@ -161,7 +161,11 @@ class Loop:
             "seconds": self.seconds,
             "solved_at_return": self._judge.target if self._solved else None,
         }
-        parts: dict[str, Any] = {"learner": self._learner, "source": self._source, "metrics": self.metrics}
+        parts: dict[str, Any] = {
+            "learner": self._learner,
+            "source": self._source,
+            "metrics": self.metrics,
+        }
         state = {name: part.state_dict() for name, part in parts.items()} | {"loop": loop}
         self._folder.write_checkpoint(self._learner.steps, self._policy_state() | state)
         self._saved_at, self._saved_steps = time.monotonic(), self._learner.steps

@@ -68,9 +68,7 @@ def make_plan(
     return _resumed_run(RunFolder(resume), parts, chosen, cleanup)
 
 
-def _new_run(
-    parts: Parts, chosen: dict[str, Any], out: str | Path | None
-) -> Plan:
+def _new_run(parts: Parts, chosen: dict[str, Any], out: str | Path | None) -> Plan:
     config = resolve(chosen)
     plain_settings(config)
     parts = parts.completed_from(config)

@@ -1,11 +1,13 @@
 """`train`: checks everything that it can, assembles the loop, and closes the run."""
 
 import contextlib
+import copy
 import dataclasses
 import random
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from parl_agents.console import say
@@ -14,6 +16,7 @@ from parl_agents.envs import EnvGroup
 from parl_agents.errors import NonFiniteError, UserError, WriteError
 from parl_agents.evaluation import require_same_spaces
 from parl_agents.loading import read_policy, stored_spaces
+from parl_agents.parts import Parts, own_parts
 from parl_agents.runs.curve import Curve
 from parl_agents.runs.folder import RunFolder
 from parl_agents.settings.schema import DQNConfig
@@ -108,6 +111,8 @@ def _assemble(plan: Plan, cleanup: contextlib.ExitStack) -> tuple[LocalSource, "
     config = plan.config = fit_to_parts(plan.config, plan.parts, plan.chosen)
     agent = build_agent(config, envs.spaces, plan.parts)
     device, reason = choose_device(config.device, probe_model(agent, config))
+    if "algorithm" in own_parts(config):
+        _rehearse(config, envs, plan.parts)
     if device != "cpu":
         agent = build_agent(config, envs.spaces, plan.parts, device)
     if start and not plan.checkpoint:
@@ -119,6 +124,22 @@ def _assemble(plan: Plan, cleanup: contextlib.ExitStack) -> tuple[LocalSource, "
     return source, learner
 
 
+def _rehearse(config: DQNConfig, envs: EnvGroup, parts: Parts) -> None:
+    """One update of a throw-away agent, so that a fault in the user's loss shows at once."""
+    from parl_agents.agents.build import build_agent
+    from parl_agents.training.dqn_learner import DQNLearner
+
+    room = config.num_envs * (config.frame_stack + config.burn_in + 8)
+    config = msgspec.structs.replace(config, compile=False, buffer_size=room)
+    agent = build_agent(
+        config, envs.spaces, dataclasses.replace(parts, model=copy.deepcopy(parts.model))
+    )
+    source, replay = LocalSource(envs, agent, config.seed), DQNLearner(agent, config).replay
+    source.start()
+    replay.add(source.collect(2 * config.num_envs, lambda: False))
+    agent.update_from(replay, config.batch_size, updates=1)
+
+
 def _finish(loop: Loop, learner: "DQNLearner", judge: Judge, plan: Plan) -> dict[str, Any]:
     loop.run()
     agent, verdict = learner.agent, None
@@ -126,9 +147,7 @@ def _finish(loop: Loop, learner: "DQNLearner", judge: Judge, plan: Plan) -> dict
         with contextlib.suppress(StoppedError):
             verdict = judge.verdict(loop.stop.raise_if_made).mean_return
     if plan.checkpoint and plan.checkpoint["backend"] != agent.backend:
-        say(
-            f"The run went on {agent.backend}, unlike before, so not bit for bit."
-        )
+        say(f"The run went on {agent.backend}, unlike before, so not bit for bit.")
     return {
         "steps": learner.steps,
         "updates": agent.alg.updates,

@@ -1,0 +1,72 @@
+"""Timing whole processes, and printing tables."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclasses.dataclass
+class Measured:
+    seconds: float
+    megabytes: float  # The peak of the process and its children together.
+    report: dict[str, Any]
+
+
+def measure(command: Sequence[Any]) -> Measured:
+    """`report` is the last line of the command's output, if that is JSON."""
+    with tempfile.TemporaryFile() as output:
+        start, peak = time.perf_counter(), 0
+        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT)
+        for tick in range(sys.maxsize):
+            time.sleep(0.01)
+            if process.poll() is not None:
+                break
+            if tick % 10 == 0:
+                peak = max(peak, _resident_bytes(process))
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        text = output.read().decode(errors="replace").strip()
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{text}")
+    last_line = text.rpartition("\n")[2]
+    return Measured(seconds, peak / 1e6, json.loads(last_line) if last_line[:1] == "{" else {})
+
+
+def ours(*flags: Any) -> Measured:
+    """`python train/dqn.py` with these flags. `report` is the run's summary."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = measure([sys.executable, ROOT / "train" / "dqn.py", *flags, "--out", folder])
+        result.report = json.loads(Path(folder, "summary.json").read_bytes())
+    return result
+
+
+def peer(python: str, library: str, env: str, seed: int) -> Measured:
+    return measure([python, ROOT / "benchmarks" / "peer.py", library, env, seed])
+
+
+def row(*cells: Any) -> None:
+    texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return sum(one.memory_info().rss for one in [process, *process.children()])
+    except psutil.Error:
+        return 0

@@ -1,0 +1,250 @@
+"""PARL's classes and methods, and a user's own Model and Algorithm."""
+
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+from conftest import COMPILED, QUICK, ROOT, metrics, quick_train, random_steps, same, succeed
+from paddle import nn
+from paddle.nn import functional as F
+from tasks import ZERO, Guess, PaysOne, Tempting
+
+import parl_agents as pa
+from parl_agents import DQNAgent, parl
+from parl_agents.algorithms import DQN
+from parl_agents.models import QNetwork
+
+pytestmark = pytest.mark.usefixtures("no_curve")
+
+
+class ParlNet(parl.Model):
+    def __init__(self, obs_dim, act_dim):
+        super().__init__()
+        self.first, self.last = nn.Linear(obs_dim, 16), nn.Linear(16, act_dim)
+
+    def forward(self, obs):
+        return self.last(F.relu(self.first(obs)))
+
+
+class OwnLoss(DQN):
+    def loss(self, batch):
+        q = (self.model(batch.obs) * F.one_hot(batch.action, 2)).sum(axis=1)
+        target = batch.reward + batch.discount * self.target_model(batch.next_obs).max(axis=1)
+        return F.mse_loss(q, target.detach()), {"largest_q": q.max()}
+
+
+class OwnLearn(DQN):
+    def learn(self, obs, action, reward, next_obs, terminal):
+        q = paddle.take_along_axis(self.model(obs), action, axis=1)
+        with paddle.no_grad():
+            target = reward + (1 - terminal) * self.gamma * self.target_model(next_obs).max(
+                1, keepdim=True
+            )
+        loss = F.mse_loss(q, target)
+        self.optimizer.clear_grad()
+        loss.backward()
+        self.optimizer.step()
+        return loss
+
+
+def test_the_layers_are_parls_and_its_methods_work():
+    first, second = (DQNAgent(DQN(QNetwork(4, 2))) for _ in range(2))
+    for ours, theirs in [
+        (first, parl.Agent),
+        (first.alg, parl.Algorithm),
+        (first.alg.model, parl.Model),
+    ]:
+        assert isinstance(ours, theirs)
+    mine, others = first.get_weights(), second.get_weights()
+    first.alg.model.sync_weights_to(second.alg.model, decay=0.75)
+    np.testing.assert_allclose(
+        second.get_weights()["head.bias"],
+        0.25 * mine["head.bias"] + 0.75 * others["head.bias"],
+        atol=1e-7,
+    )
+    second.set_weights(mine)
+    assert same(second.q_values(np.ones(4)), first.q_values(np.ones(4)))
+    first.learn(*random_steps(np.random.default_rng(0)))
+    assert not same(mine, first.get_weights())  # A copy, not a view.
+
+
+def test_restore_into_a_rebuilt_agent_brings_the_optimiser_back():
+    rng, first = np.random.default_rng(0), DQNAgent(DQN(QNetwork(4, 2)))
+    for _ in range(5):
+        first.learn(*random_steps(rng))
+    first.save("folder/agent.ckpt")
+    second = DQNAgent(DQN(QNetwork(4, 2)))
+    second.restore("folder/agent.ckpt")
+    steps = random_steps(rng)
+    assert first.learn(*steps) == second.learn(*steps)
+    assert same(first.state_dict(), second.state_dict())
+
+    paddle.save(first.alg.model.state_dict(), "pickled")
+    with pytest.raises(pa.UserError, match="not a parl-agents file"):
+        second.restore("pickled")
+
+
+def test_save_inference_model():
+    agent, obs = (
+        DQNAgent(DQN(QNetwork(4, 2, dueling=True))),
+        np.float32([[1, 2, 3, 4], [0, 1, 0, 1]]),
+    )
+    agent.save_inference_model("inference", [[None, 4]], ["float32"])
+    np.testing.assert_allclose(
+        paddle.jit.load("inference")(paddle.to_tensor(obs)).numpy(), agent.q_values(obs), atol=1e-6
+    )
+    agent.learn(*random_steps(np.random.default_rng(0)))
+    assert agent.backend == COMPILED
+
+
+@pytest.mark.parametrize(("algorithm", "backend"), [(OwnLoss, COMPILED), (OwnLearn, "eager")])
+def test_own_model_and_algorithm_train_and_load(algorithm, backend):
+    run = quick_train(
+        PaysOne, algorithm, model=ParlNet, gamma=0.5, lr=0.005, steps=1500, epsilon_end=1
+    )
+    assert run.summary["backend"] == backend
+    assert run.agent.q_values(ZERO) == pytest.approx([2, 2], rel=0.03)
+    assert ("largest_q" in metrics(run.path)[-1]) == (algorithm is OwnLoss)
+    with pytest.raises(pa.UserError, match=r"--algorithm \S+:Own\w+ --model \S+:ParlNet"):
+        pa.load(run.path)
+    assert same(
+        pa.load(run.path, model=ParlNet, algorithm=algorithm).get_weights(), run.agent.get_weights()
+    )
+
+
+def test_a_model_object_is_trained_in_place():
+    model = ParlNet(1, 2)
+    run = quick_train(Guess, model=model, lr=0.01)
+    assert (run.agent.alg.model is model, run.summary["eval_return"]) == (True, 1)
+
+
+class Unreduced(DQN):
+    def loss(self, batch):
+        return batch.reward, {}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": ParlNet, "dueling": True}, "does not take `dueling`"),
+        ({"model": ParlNet, "preset": "rainbow"}, "does not take"),
+        ({"model": lambda size, actions: ParlNet(size, 7)}, r"\[batch, 2\].*\[1, 7\]"),
+        ({"model": lambda size, actions: ParlNet(9, actions)}, "fails on a batch"),
+        ({"model": lambda a, b, c: None}, "Cannot build"),
+        ({"algorithm": OwnLearn, "n_step": 3}, r"override loss\(\)"),
+        ({"algorithm": OwnLearn, "env": Tempting}, r"Override loss\(\)"),
+        ({"algorithm": OwnLoss, "prioritized": True}, "td_error"),
+        ({"algorithm": Unreduced}, "one number"),
+        ({"algorithm": ParlNet}, "subclass of"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused_before_anything_is_written(options, message):
+    with pytest.raises(pa.UserError, match=message):
+        quick_train(**{"env": Guess} | options)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(compile):
+    class Exploding(DQN):
+        def loss(self, batch):
+            loss, outputs = super().loss(batch)
+            return loss / (loss * 0 + 50 - self.updates), outputs
+
+    with pytest.raises(pa.UserError, match="loss became inf at update 51"):
+        quick_train(Guess, Exploding, out="a", checkpoint_every_steps=100, compile=compile)
+    agent = pa.load("a", algorithm=Exploding)
+    assert agent.steps == 300
+    assert np.isfinite(agent.q_values(ZERO)).all()
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_learn_checks_its_batch_and_a_bad_one_costs_nothing(compile):
+    agent = DQNAgent(DQN(QNetwork(4, 2)), compile=compile)
+    obs, action, reward, next_obs, terminated = steps = random_steps(np.random.default_rng(0))
+    agent.learn(*steps)
+    before = agent.get_weights()
+    for bad, message in [
+        ((obs, action, reward[:1], next_obs, terminated), "one row for each step"),
+        ((obs, action - 1, reward, next_obs, terminated), "from 0 to 1"),
+        ((obs, action + 1, reward, next_obs, terminated), "from 0 to 1"),
+        ((obs, action, reward * np.nan, next_obs, terminated), "`reward` holds NaN"),
+    ]:
+        with pytest.raises(pa.UserError, match=message):
+            agent.learn(*bad)
+    assert same(agent.get_weights(), before)
+    assert np.isfinite([agent.learn(*steps) for _ in range(2)]).all()
+
+
+def test_columns_of_shape_b_1_mean_the_same_as_b():
+    first, second = (DQNAgent(DQN(QNetwork(4, 2))) for _ in range(2))
+    second.load_state_dict(first.state_dict())
+    obs, action, reward, next_obs, terminated = steps = random_steps(np.random.default_rng(0))
+    columns = action[:, None], reward[:, None], next_obs, terminated[:, None].astype(float)
+    assert first.learn(*steps) == second.learn(obs, *columns)
+
+
+QUIET_IMPORT = """
+import multiprocessing, sys
+
+def load():
+    events = []
+    watched = ("os.fork", "os.posix_spawn", "socket.connect", "socket.bind", "subprocess.Popen")
+    sys.addaudithook(lambda name, _: events.append(name) if name in watched else None)
+    from parl_agents import parl
+    assert "paddle" not in sys.modules and not events, events
+    import parl_agents.paddle_setup
+    events.clear()  # Paddle's own import asks the system about its processor.
+    from parl_agents import DQNAgent
+    assert issubclass(DQNAgent, parl.Agent) and not events, events
+    assert not multiprocessing.active_children()
+
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=load)
+    child.start()
+    child.join()
+    sys.exit(child.exitcode)
+"""
+
+
+def test_importing_is_silent_starts_nothing_and_works_under_spawn():
+    Path("spawning.py").write_text(QUIET_IMPORT)
+    result = succeed("spawning.py")
+    assert result.stdout + result.stderr == ""
+
+
+def test_a_program_on_parls_own_classes_runs():
+    program = """
+import gym, numpy as np, paddle
+from parl_agents import parl
+from parl.algorithms import DQN
+from parl.env import CompatWrapper
+from parl.utils import calc_discount_sum_rewards
+
+class Net(parl.Model):
+    def __init__(self):
+        super().__init__()
+        self.layer = paddle.nn.Linear(4, 2)
+    def forward(self, obs):
+        return self.layer(obs)
+
+env = CompatWrapper(gym.make("CartPole-v1"))
+env.reset()
+obs, one = paddle.to_tensor(env.step(0)[0][None]), paddle.ones([1, 1])
+algorithm = DQN(Net(), gamma=0.9, lr=0.01)
+losses = [float(algorithm.learn(obs, one.astype("int32"), one, obs, one)) for _ in range(200)]
+print(losses[-1] < 1e-4, calc_discount_sum_rewards([1, 1], 0.5).tolist())
+"""
+    assert succeed("-c", program).stdout.strip() == "True [1.5, 1.0]"
+
+
+def test_training_works_without_parl():
+    program = f"""
+import sys, parl_agents.parl_seam as seam, parl_agents as pa
+seam.SUPPORTED_VERSION = "absent"
+sys.path.append({str(ROOT / "tests")!r})
+run = pa.train("dqn", "tasks:Guess", **{QUICK})
+print(run.summary["eval_return"], pa.load(run.path).predict([1]), "parl" in sys.modules)
+"""
+    assert succeed("-c", program).stdout.split() == ["1.0", "1", "False"]
