@@ -101,7 +101,7 @@ def test_save_inference_model():
 @pytest.mark.parametrize(("algorithm", "backend"), [(OwnLoss, COMPILED), (OwnLearn, "eager")])
 def test_own_model_and_algorithm_train_and_load(algorithm, backend):
     run = quick_train(
-        PaysOne, algorithm, model=ParlNet, gamma=0.5, lr=0.005, steps=1500, epsilon_end=1
+        PaysOne, algorithm, model=ParlNet, gamma=0.5, lr=0.02, steps=2000, epsilon_end=1
     )
     assert run.summary["backend"] == backend
     assert run.agent.q_values(ZERO) == pytest.approx([2, 2], rel=0.03)

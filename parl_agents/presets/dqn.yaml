@@ -14,6 +14,50 @@ environments:
     target_sync_steps: 400
     epsilon_decay_steps: 5000
     eval_every_steps: 1000
+  Acrobot-v1:
+    <<: &small_task
+      num_envs: 10
+      td_loss: squared
+      batch_size: 128
+      train_every_steps: 40
+      updates_per_train: 10
+      target_sync_steps: 400
+      lr_end: 5e-5
+    normalize_observations: true
+    lr_decay_steps: 200000
+  MountainCar-v0:
+    <<: *small_task
+    steps: 240000
+    normalize_observations: true
+    n_step: 2
+    lr: 2e-3
+    lr_decay_steps: 120000
+    target_sync_steps: 200
+    epsilon_decay_steps: 30000
+    epsilon_hold_steps: 10
+  LunarLander-v3:
+    <<: *small_task
+    steps: 400000
+    lr_decay_steps: 200000
+    epsilon_end: 0.1
+    buffer_size: 50000
+    eval_every_steps: 10000
+  MinAtar/*:
+    steps: 1000000
+    num_envs: 10
+    hidden: [128]
+    lr: 5e-4
+    lr_end: 5e-5
+    lr_decay_steps: 1000000
+    learning_starts: 5000
+    train_every_steps: 80
+    updates_per_train: 10
+    target_sync_steps: 2000
+    epsilon_end: 0.01
+    epsilon_decay_steps: 100000
+    eval_every_steps: 50000
+    log_every_steps: 10000
+    checkpoint_every_steps: 250000
   ALE/* *NoFrameskip-v*:
     steps: 10000000
     frame_stack: 4
