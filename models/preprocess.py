@@ -79,14 +79,14 @@ class Preprocess(nn.Layer):
 
 
 def _encode(leaf: Leaf, x: Tensor) -> Tensor:  # [..., *leaf.shape] -> [..., *leaf.encoded_shape]
+    if not leaf.sizes and leaf.dtype != "float32":
+        x = x.astype("float32")
     rank = len(x.shape)
     leading = [-1, *x.shape[1 : rank - len(leaf.shape)]]
     if leaf.sizes:
         x = x.reshape([*leading, len(leaf.sizes)])
         parts = [F.one_hot(x[..., i] - leaf.starts[i], n) for i, n in enumerate(leaf.sizes)]
         return paddle.concat(parts, axis=-1)
-    if leaf.dtype != "float32":
-        x = x.astype("float32")
     if leaf.scale != 1:
         x = x * leaf.scale
     if leaf.image == "channels_last":

@@ -221,7 +221,7 @@ class DQNAgent(Agent):
         if self._noise_size:
             batch["noise"] = self._noise(2)
         if overrides_learn(type(self.alg)):
-            outputs = self._update.eagerly(self._learn_as_in_parl, batch)
+            outputs = self._update.step_eagerly(self._learn_as_in_parl, batch)
         else:
             outputs = self._update(batch)
         self.alg.updates += 1
@@ -250,7 +250,7 @@ class DQNAgent(Agent):
     def _count_actions(self, batch: Columns) -> int:
         if not self._n_actions:
             with self.evaluating():
-                self._n_actions = len(self.q_values(batch["obs"][0]))
+                self._n_actions = self._policy.eagerly({"obs": batch["obs"][:1]})["q"].shape[1]
         return self._n_actions
 
     def _noise(self, rows: int) -> np.ndarray:

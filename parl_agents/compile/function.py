@@ -57,15 +57,18 @@ class Function:
     def __call__(self, columns: Columns) -> Columns:
         """The outputs, which may lie in buffers that the next call overwrites."""
         program = self._program(columns)
-        return program.run(columns) if program else self._reference(columns)
+        return program.run(columns) if program else self.eagerly(columns)
+
+    def eagerly(self, columns: Columns) -> Columns:
+        with paddle.no_grad():
+            outputs = self._function(to_tensors(columns, self._place))
+        return {name: to_array(value) for name, value in outputs.items()}
 
     def _optimizer(self) -> Optimizer | None:
         return None
 
     def _reference(self, columns: Columns) -> Columns:
-        with paddle.no_grad():
-            outputs = self._function(to_tensors(columns, self._place))
-        return {name: to_array(value) for name, value in outputs.items()}
+        return self.eagerly(columns)
 
     def _trial(self, program: Program, columns: Columns) -> Columns:
         return program.run(columns)
@@ -160,12 +163,12 @@ class Update(Function):
             self._variants.clear()
         program = self._program(columns)
         if program is None:
-            return self.eagerly(self._algorithm.update, columns)
+            return self.step_eagerly(self._algorithm.update, columns)
         outputs = program.run(columns)
         program.apply()
         return outputs
 
-    def eagerly(self, update: TensorFunction, columns: Columns) -> Tensors:
+    def step_eagerly(self, update: TensorFunction, columns: Columns) -> Tensors:
         outputs = update(to_tensors(columns, self._place))
         norm = getattr(self._algorithm.optimizer, "grad_norm", None)
         outputs = outputs if norm is None else {**outputs, "grad_norm": norm}

@@ -102,16 +102,23 @@ class Graph:
 
     def finish(self, outputs: Mapping[str, Value], keep_inputs: bool = False) -> onnx.ModelProto:
         """The model, with only the nodes, constants and inputs that the outputs need."""
-        ends = [
-            helper.make_node("Identity", [value.name], [name]) for name, value in outputs.items()
-        ]
-        needed, nodes = set(outputs), []
-        for node in reversed(self._nodes + ends):
+        needed, nodes = {value.name for value in outputs.values()}, []
+        for node in reversed(self._nodes):
             if needed.intersection(node.output):
                 needed.update(node.input)
-                nodes.append(node)
+                nodes.insert(0, node)
+        # An Identity would copy the tensor, so where it can, the node itself takes the name.
+        names = {value.name: name for name, value in outputs.items() if value.made_by}
+        for node in nodes:
+            for ends in (node.input, node.output):
+                ends[:] = [names.get(end, end) for end in ends]
+        nodes += [
+            helper.make_node("Identity", [names.get(value.name, value.name)], [name])
+            for name, value in outputs.items()
+            if names.get(value.name) != name
+        ]
         graph = helper.make_graph(
-            nodes[::-1],
+            nodes,
             "parl-agents",
             [
                 self._describe(value.name, value)

@@ -22,9 +22,9 @@ from parl_agents.compile.graph import UntraceableError
 
 _MAX_ENTRIES = 20_000
 _LIBRARIES = frozenset({"paddle", "numpy", "parl", *sys.stdlib_module_names} - {"__main__"})
-_ALWAYS_READ = frozenset(
-    {"forward", "__call__", "__getitem__", "__getattr__", "__wrapped__"}
-    | {"_parameters", "_buffers", "_sub_layers", "_forward_pre_hooks", "_forward_post_hooks"}
+_ALWAYS_READ = frozenset({"forward", "__call__", "__getitem__", "__getattr__", "__wrapped__"})
+_LAYER_TABLES = frozenset(
+    {"_parameters", "_buffers", "_sub_layers", "_forward_pre_hooks", "_forward_post_hooks"}
 )
 _READS_ANY_NAME = frozenset({"getattr", "vars", "__dict__"})
 _REWRITTEN_BY_PADDLE = "_data_format"  # Batch norm derives it again in each call.
@@ -257,7 +257,9 @@ class PythonState:
                 self._containers.append(own)
                 if self._reads_any_name:
                     self._names |= {name for name in own if not name.startswith("_")}
-                self._watch(own, sorted(self._names & own.keys()))
+                # A layer keeps the same tables for life, so only their contents are watched.
+                self._pending += [own[name] for name in sorted(_LAYER_TABLES & own.keys())]
+                self._watch(own, sorted(self._names & own.keys() - _LAYER_TABLES))
 
 
 def is_number(value: Any) -> bool:

@@ -62,8 +62,8 @@ class EnvGroup:
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         try:
             numbers = list(map(_number, rewards))
-            true_ends = list(map(bool, terminated))
-            ended = [end or bool(cut) for end, cut in zip(true_ends, truncated, strict=True)]
+            true_ends = list(map(_flag, terminated))
+            ended = [_flag(cut) or end for end, cut in zip(true_ends, truncated, strict=True)]
         except (TypeError, ValueError) as error:
             raise UserError(
                 "Expected step() to return one number as the reward and one bool for each end "
@@ -126,6 +126,10 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 def _mask_in(obs: Any, info: dict[str, Any]) -> Any:
     inside = mask_inside(obs)
     return info.get(MASK_KEY) if inside is None else inside
+
+
+def _flag(flag: Any) -> bool:
+    return flag if type(flag) is bool else bool(_number(flag))
 
 
 def _number(reward: Any) -> float:

@@ -24,7 +24,16 @@ environments:
       target_sync_steps: 400
       lr_end: 5e-5
     normalize_observations: true
+    gamma: 0.98
+    n_step: 1
+    lr: 2e-3
+    lr_end: 1e-5
     lr_decay_steps: 200000
+    updates_per_train: 20
+    target_sync_steps: 100
+    epsilon_end: 0.1
+    epsilon_hold_steps: 8
+    buffer_size: 200000
   MountainCar-v0:
     <<: *small_task
     steps: 240000
