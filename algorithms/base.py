@@ -29,7 +29,6 @@ class Algorithm(base_class("Algorithm")):  # type: ignore[misc]
     """A `parl.Algorithm` whose subclass writes `loss` and sets `self.optimizer`."""
 
     optimizer: Any
-    setting_names: tuple[str, ...] = ()  # Attributes that are settings, not state to be saved.
 
     def __init__(self, model: paddle.nn.Layer) -> None:
         if not isinstance(model, paddle.nn.Layer):
@@ -72,12 +71,19 @@ class Algorithm(base_class("Algorithm")):  # type: ignore[misc]
                 f"such as `return loss, {{}}`, but it returned a {type(result).__name__}."
             )
         loss, outputs = result
+        if not hasattr(loss, "stop_gradient"):
+            raise UserError(f"{type(self).__name__}.loss must return a tensor, not {loss!r}.")
         if list(loss.shape) not in ([], [1]):
             raise UserError(
                 f"{type(self).__name__}.loss must return one number, but its shape is "
                 f"{list(loss.shape)}. Take the mean over the batch."
             )
-        return {**outputs, "loss": loss}
+        numbers = {
+            k: paddle.full([], v, "float32")
+            for k, v in outputs.items()
+            if isinstance(v, int | float)
+        }
+        return {**outputs, **numbers, "loss": loss}
 
     def update(self, columns: Tensors) -> Tensors:
         """One eager step of the optimiser."""

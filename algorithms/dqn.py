@@ -49,8 +49,6 @@ class DQN(Algorithm):
     is copied every `target_sync_updates`. With both None, call `sync_target` yourself.
     """
 
-    setting_names = ("gamma", "double", "target_sync_updates", "target_tau")
-
     def __init__(
         self,
         model: paddle.nn.Layer,

@@ -25,6 +25,13 @@ def clip_by_norm(gradient: Tensor, limit: float | None) -> tuple[Tensor, Tensor]
     return gradient * (limit / (norm + 1e-6)).clip(max=1.0), norm
 
 
+def _has_own_rule(parameter: Tensor) -> bool:
+    own_rate = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1) != 1
+    return not parameter.stop_gradient and (
+        own_rate or bool(getattr(parameter, "regularizer", None))
+    )
+
+
 class Optimizer:
     """Holds the moments, and steps eagerly through the methods of Paddle's own optimisers."""
 
@@ -36,7 +43,14 @@ class Optimizer:
         self.parameters = list(parameters)
         if not self.parameters:
             raise UserError("The model has no parameters to learn. Assign its layers to `self`.")
-        self.lr = lr
+        if not isinstance(lr, int | float | np.number):
+            raise UserError(f"lr must be a number, not {lr!r}. For a schedule, set `lr` as you go.")
+        if any(map(_has_own_rule, self.parameters)):
+            raise UserError(
+                "A parameter has a learning_rate or regularizer of its own, which this optimiser "
+                "does not apply. Set `self.optimizer` to one of Paddle's in your Algorithm."
+            )
+        self.lr = float(lr)
         self.max_grad_norm = max_grad_norm
         self.count = 0
         self.grad_norm: Tensor | None = None

@@ -43,8 +43,7 @@ def compare(hidden: tuple[int, ...], batch: int) -> None:
         replay.append(obs, rng.integers(2), rng.normal(), next_obs, rng.random() < 0.05)
     steps = replay.sample_batch(batch)
     compiled, eager = (
-        DQNAgent(DQN(QNetwork(4, 2, hidden), double=False), compile=compile)
-        for compile in (True, False)
+        DQNAgent(DQN(QNetwork(4, 2, hidden), double=False), compile=on) for on in (True, False)
     )
     products = floor([4, *hidden, 2], batch)
     in_train = microseconds(lambda: compiled.learn_from(replay, batch, ROUND), calls=10) / ROUND

@@ -19,7 +19,7 @@ from parl_agents.experience import Episode
 from parl_agents.loading import open_run
 from parl_agents.parts import Parts
 from parl_agents.runs.gif import GifRecorder
-from parl_agents.seeding import Purpose, Seeds
+from parl_agents.seeding import Purpose, Seeds, borrowed_globals
 from parl_agents.settings.schema import RunConfig
 from parl_agents.spaces import Spaces
 from parl_agents.user_code import reference_to
@@ -82,8 +82,10 @@ def evaluate(
     maker = _maker_for(agent.config or RunConfig(env="<unknown>"), env, env_kwargs)
     max_steps = (agent.config or RunConfig()).eval_max_steps
     seeds = Seeds(seed, Purpose.EVALUATION)
-    with contextlib.closing(EnvGroup(maker, copies_for(maker, episodes))) as envs:
+    with contextlib.closing(evaluation_envs(maker, episodes)) as envs:
         require_same_spaces(agent.spaces, envs.spaces)
+        if agent.spaces is None:
+            _require_plain_fit(agent, envs.spaces)
         played = play(agent, envs, [seeds[index] for index in range(episodes)], max_steps)
     if recorder:
         _record(agent, maker, seeds[0], max_steps, recorder)
@@ -91,8 +93,16 @@ def evaluate(
     return Evaluation.of(played)
 
 
-def copies_for(maker: EnvMaker, episodes: int) -> int:
-    return min(COPIES, episodes) if is_plain_id(maker.env) else 1
+def evaluation_envs(maker: EnvMaker, episodes: int) -> EnvGroup:
+    with borrowed_globals(0):
+        return EnvGroup(maker, min(COPIES, episodes) if is_plain_id(maker.env) else 1)
+
+
+def _require_plain_fit(agent: "DQNAgent", found: Spaces) -> None:
+    """An agent that was built by hand takes one float array, and counts its actions from 0."""
+    obs = found.example(1).get("obs")
+    if obs is None or found.first_action or agent.q_values(obs[0]).size != found.n_actions:
+        raise UserError(f"The agent does not fit this environment, which has {found.describe()}.")
 
 
 def require_same_spaces(trained: Spaces | None, found: Spaces) -> None:
@@ -135,9 +145,9 @@ def play(
             if state is not None:
                 state[copy] = 0
 
-    for copy in range(len(envs)):
-        start(copy)
-    with agent.evaluating():
+    with agent.evaluating(), borrowed_globals(seeds[0]):
+        for copy in range(len(envs)):
+            start(copy)
         while running:
             before_step()
             actions, state = agent.act(obs, state, explore=False)

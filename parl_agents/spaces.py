@@ -110,6 +110,27 @@ class Spaces(msgspec.Struct, frozen=True):
     def columns(self, observations: Sequence[Any]) -> Columns:
         return {leaf.name: leaf.column(observations) for leaf in self.leaves}
 
+    def is_one(self, obs: Any) -> bool:
+        """Whether this is one observation, and not a sequence of them."""
+        leaf = self.leaves[0]
+        try:
+            return np.ndim(np.asarray(leaf.find(obs), np.float32)) <= len(leaf.shape)
+        except (LookupError, TypeError, ValueError):
+            return not isinstance(obs, list)
+
+    def stacked(self, frames: int) -> "Spaces":
+        """With the newest `frames` observations along a new first axis."""
+        leaves = (
+            msgspec.structs.replace(
+                leaf,
+                shape=(frames, *leaf.shape),
+                sizes=leaf.sizes * frames,
+                starts=leaf.starts * frames,
+            )
+            for leaf in self.leaves
+        )
+        return msgspec.structs.replace(self, leaves=tuple(leaves)) if frames > 1 else self
+
     def mask_column(self, masks: Sequence[Any]) -> np.ndarray:
         for mask in masks:
             if np.shape(mask) != (self.n_actions,):

@@ -91,7 +91,7 @@ def same(first, second):
     """Whether two nested states are equal bit for bit."""
     if isinstance(first, dict):
         return first.keys() == second.keys() and all(same(first[k], second[k]) for k in first)
-    return np.array_equal(first, second)
+    return first == second if isinstance(first, list) else np.array_equal(first, second)
 
 
 def random_steps(rng, rows=32, size=4, actions=2):

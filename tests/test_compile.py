@@ -1,5 +1,6 @@
 """The compiled path is never silently wrong: it does what eager Paddle does, or steps aside."""
 
+import copy
 import itertools
 import types
 
@@ -38,8 +39,8 @@ class Twins:
     def __init__(self, make_model=Net, algorithm=DQN, **options):
         # A large epsilon keeps Adam from blowing rounding up where a gradient is all but zero.
         self.agents = self.fast, self.slow = [
-            DQNAgent(algorithm(make_model(), lr=1e-2, adam_eps=1e-3, **options), compile=compile)
-            for compile in (True, False)
+            DQNAgent(algorithm(make_model(), lr=1e-2, adam_eps=1e-3, **options), compile=on)
+            for on in (True, False)
         ]
         self.rng = np.random.default_rng(0)
 
@@ -143,9 +144,11 @@ CHANGES = {
     "layer replaced": swap_layer,
     "layer frozen": freeze,
     "hook": lambda agent: agent.alg.model.last.register_forward_post_hook(lambda _, x, y: y * 2),
-    "set_weights": lambda agent: agent.set_weights({k: v * 2 for k, v in agent.get_weights().items()}),
+    "set_weights": lambda agent: agent.set_weights(
+        {k: v * 2 for k, v in agent.get_weights().items()}
+    ),
     "restore": lambda agent: agent.restore("start"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CHANGES)
@@ -290,3 +293,53 @@ def test_code_with_no_source_file_is_compiled():
 def test_recurrent_learning_is_eager_and_its_acting_is_compiled():
     run = quick_train(Walk, recurrent=True, steps=200)
     assert (run.summary["backend"], run.agent._policy.compiled) == ("eager", True)
+
+
+def test_a_gradient_hook_is_never_skipped():
+    twins = Twins()
+    twins.check()
+    twins.each(lambda agent: agent.alg.model.last.bias.register_hook(lambda grad: -grad))
+    twins.check("eager")
+
+
+def test_a_changing_number_looked_up_in_a_set_is_not_missed():
+    class Dipping(DQN):
+        def loss(self, batch):
+            loss, outputs = super().loss(batch)
+            return loss * (0.1 if self.updates in {3, 4} else 1), outputs
+
+    twins = Twins(algorithm=Dipping)
+    for _ in range(6):
+        twins.check()
+
+
+def test_an_in_place_operator_runs_eagerly_even_if_it_does_nothing_at_first():
+    def between(x):
+        alias = x.reshape([-1, 8])
+        x.add_((x > 99).astype("float32"))
+        return alias
+
+    Twins(lambda: Net(between)).check("eager")
+
+
+def test_a_method_replaced_on_the_class_takes_effect():
+    class Patched(DQN):
+        def factor(self):
+            return 1.0
+
+        def loss(self, batch):
+            loss, _ = super().loss(batch)
+            return loss * self.factor(), {"factor": self.factor()}
+
+    twins = Twins(algorithm=Patched)
+    twins.check()
+    Patched.factor = lambda self: 7.0
+    twins.check()
+
+
+def test_a_copy_of_an_agent_learns_on_its_own():
+    first, steps = DQNAgent(DQN(Net(), target_tau=0.5)), random_steps(np.random.default_rng(0))
+    first.learn(*steps)
+    second = copy.deepcopy(first)
+    losses = [[agent.learn(*steps) for _ in range(3)] for agent in (first, second)]
+    assert losses[0] == losses[1]

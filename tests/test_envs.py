@@ -1,5 +1,7 @@
 """Users' environments, old and new, right and wrong."""
 
+import functools
+import random
 import sys
 from pathlib import Path
 
@@ -109,8 +111,14 @@ def test_the_real_gym_package(version):
 
 @pytest.mark.parametrize(
     "form",
-    [Guess, Guess(), lambda: Guess(), f"{TASKS}:Guess", "tasks:Guess", "registers:Guessing-v0"],
-    ids=str,
+    [
+        Guess,
+        Guess(),
+        functools.partial(Guess),
+        f"{TASKS}:Guess",
+        "tasks:Guess",
+        "registers:Guessing-v0",
+    ],
 )
 def test_each_way_to_name_an_environment(form):
     Path("registers.py").write_text(
@@ -249,3 +257,49 @@ def test_atari_is_preprocessed_and_stored_once_as_bytes():
     )
     frames = RunFolder(run.path).read_latest()["learner"]["replay"]["ring"]["columns"]["obs"]
     assert (frames.shape, frames.dtype, run.summary["updates"]) == ((61, 84, 84), np.uint8, 3)
+
+
+def test_frames_are_stacked_from_checked_copies():
+    class InPlace(Task):
+        observation_space = spaces.Dict(x=spaces.Box(0, 9, (1,)), n=spaces.MultiDiscrete([5, 5]))
+
+        def begin(self):
+            self.obs = {"x": np.zeros(1), "n": [1, 2], "action_mask": [1, 0]}
+            return self.obs
+
+        def act(self, action):
+            self.obs["x"] += 1
+            return self.obs, 0.0, False
+
+    envs, wrapped = (
+        EnvGroup(EnvMaker(InPlace, frame_stack=3), 2),
+        pa.make_env(InPlace, frame_stack=3),
+    )
+    assert (envs.spaces.masked, envs.spaces.encoded_shapes) == (True, {"features": (33,)})
+    envs.reset(1, seed=0)
+    wrapped.reset()
+    for expected in ([0, 0, 1], [0, 1, 2], [1, 2, 3]):
+        assert envs.step([0], [1]).obs["obs.x"].ravel().tolist() == expected
+        assert wrapped.step(0)[0]["x"].ravel().tolist() == expected
+
+
+@pytest.mark.parametrize("simulator", [object(), Old()])
+def test_an_attribute_named_env_or_seed_does_not_stop_the_seeding(simulator):
+    class Holder(Walk):
+        def __init__(self):
+            self.env, self.seed = simulator, 42
+
+        def reset(self, seed, options):
+            return super().reset(seed=seed)
+
+    assert pa.make_env(Holder).reset(seed=1)[0][0] == Walk().reset(seed=1)[0][0]
+
+
+def test_evaluation_repeats_and_leaves_the_global_generator_alone():
+    class Lottery(Task):
+        def act(self, action):
+            return ZERO, random.random(), True
+
+    agent, before = quick_train(Lottery, steps=10).agent, random.getstate()
+    assert pa.evaluate(agent, Lottery, 3) == pa.evaluate(agent, Lottery, 3)
+    assert random.getstate() == before

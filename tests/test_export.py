@@ -95,7 +95,8 @@ def test_the_file_needs_only_onnx_runtime_and_is_never_overwritten():
     assert main(["export", str(run.path), "--out", "policy.onnx"]) == 0
     program = """
 import numpy, onnxruntime
-print(*onnxruntime.InferenceSession("policy.onnx").run(["action"], {"obs": numpy.float32([[1, 0]])})[0])
+session = onnxruntime.InferenceSession("policy.onnx")
+print(*session.run(["action"], {"obs": numpy.float32([[1, 0]])})[0])
 """
     assert int(succeed("-c", program).stdout) == run.agent.predict([1, 0])
     assert main(["export", str(run.path), "--out", "policy.onnx"]) == 2

@@ -47,11 +47,18 @@ CASES = {
     "powers": lambda x: x**2 + (x.abs() + 1) ** 1.5 + x.square() + x.pow(3),
     "roots": lambda x: (x.abs() + 1).sqrt() + (x.abs() + 1).rsqrt() + (x.abs() + 1).log() + x.exp(),
     "waves": lambda x: x.sin() * x.cos() + x.erf() + x.sign(),
-    "scale": lambda x: paddle.scale(x, 2.0, 3.0, bias_after_scale=False) + paddle.scale(x, 2.0, 3.0),
+    "scale": lambda x: (
+        paddle.scale(x, 2.0, 3.0, bias_after_scale=False) + paddle.scale(x, 2.0, 3.0)
+    ),
     "activations": lambda x: F.relu(x) + F.elu(x) * F.leaky_relu(x, 0.2) + x.tanh() * F.sigmoid(x),
     "smooth": lambda x: F.gelu(x) + F.gelu(x, True) * F.silu(x) + F.softplus(x, beta=2),
+    "more_activations": lambda x: F.swish(x) + F.relu6(5 * x) + x.abs().log1p() + x.floor(),
+    "index_sample": lambda x: paddle.index_sample(x, x.argmax(1, keepdim=True)).tile([3]),
+    "same_convolution": through(nn.Conv2D(2, 3, 3, padding="same"), image),
     "softmax": lambda x: F.softmax(x) + F.log_softmax(x, axis=0),
-    "clip": lambda x: x.clip(-0.5, 0.4) + x.clip(min=0.1) + paddle.maximum(x, -x) * paddle.minimum(x, x * x),
+    "clip": lambda x: (
+        x.clip(-0.5, 0.4) + x.clip(min=0.1) + paddle.maximum(x, -x) * paddle.minimum(x, x * x)
+    ),
     "choose": lambda x: paddle.where(flags_of(x), x, -2 * x) + paddle.where(x > 0, x, 1.0),
     "masked_fill": lambda x: x.masked_fill(x > 0, -3.0),
     "reduce": lambda x: x.sum(0) + x.mean(1, keepdim=True) + x.max(0) * x.min() + x.logsumexp(0),
@@ -60,25 +67,36 @@ CASES = {
     "join": lambda x: paddle.concat([x, x * x], 1) + paddle.stack([x, -x], 2).reshape([6, 16]),
     "split": lambda x: x.split(2, 1)[1] * x.split([1, 4, 3], -1)[1] + x[:, 2:6] + x[1, -1],
     "repeat": lambda x: x[None].expand([2, 6, 8]).reshape([12, 8]) * x.tile([2, 1]),
-    "pick": lambda x: paddle.take_along_axis(x, x.argmax(1, keepdim=True), 1) + x[paddle.arange(6), x.argmax(1)],
+    "pick": lambda x: (
+        paddle.take_along_axis(x, x.argmax(1, keepdim=True), 1) + x[paddle.arange(6), x.argmax(1)]
+    ),
     "gather": lambda x: paddle.gather(x, x.argmax(0)) * x.argmax().astype("float32"),
     "one_hot": lambda x: x * F.one_hot(x.argmax(1), 8),
     "constants": lambda x: x * paddle.to_tensor(list(range(8)), "float32") + paddle.full_like(x, 2),
     "detach": lambda x: x * x.detach() + x.clone(),
     "huber": lambda x: F.smooth_l1_loss(x * 2, x * x, reduction="none", delta=0.7),
-    "products": lambda x: x @ x.T + paddle.matmul(x, x * x, transpose_y=True) @ paddle.matmul(x.T, x, True, True)[:, :6],
-    "stacked_products": lambda x: paddle.bmm(x.reshape([2, 3, 8]), x.reshape([2, 8, 3])) @ x[:3]
-    + paddle.matmul(x[:3, :4], x.reshape([2, 3, 2, 4]), transpose_y=True).sum(),
+    "products": lambda x: (
+        x @ x.T
+        + paddle.matmul(x, x * x, transpose_y=True) @ paddle.matmul(x.T, x, True, True)[:, :6]
+    ),
+    "stacked_products": lambda x: (
+        paddle.bmm(x.reshape([2, 3, 8]), x.reshape([2, 8, 3])) @ x[:3]
+        + paddle.matmul(x[:3, :4], x.reshape([2, 3, 2, 4]), transpose_y=True).sum()
+    ),
     "convolution": through(nn.Conv2D(2, 3, 2), image),
-    "strided_convolution": through(nn.Conv2D(1, 3, 3, stride=2, padding=1), lambda x: x[None, None]),
+    "strided_convolution": through(
+        nn.Conv2D(1, 3, 3, stride=2, padding=1), lambda x: x[None, None]
+    ),
     "pooling": lambda x: F.max_pool2d(x.reshape([2, 1, 4, 6]), 3, stride=2, padding=1),
     "embedding": through(nn.Embedding(8, 3), lambda x: x.argmax(1)),
     "layer_norm": through(frozen(nn.LayerNorm(8))),
     "batch_norm": through(frozen(nn.BatchNorm1D(8))),
-    "idle_dropout": through(frozen(nn.Sequential(nn.Dropout(0.3), nn.Dropout(0.3, mode="downscale_in_infer")))),
+    "idle_dropout": through(
+        frozen(nn.Sequential(nn.Dropout(0.3), nn.Dropout(0.3, mode="downscale_in_infer")))
+    ),
     "gru_cell": through(nn.GRUCell(8, 5)),
     "lstm_cell": through(nn.LSTMCell(8, 5)),
-}  # fmt: skip
+}
 
 
 def compile_case(case):

@@ -6,9 +6,10 @@ import numpy as np
 import paddle
 import pytest
 from conftest import COMPILED, QUICK, ROOT, metrics, quick_train, random_steps, same, succeed
+from gymnasium import spaces
 from paddle import nn
 from paddle.nn import functional as F
-from tasks import ZERO, Guess, PaysOne, Tempting
+from tasks import ZERO, Guess, PaysOne, Tempting, guess_from
 
 import parl_agents as pa
 from parl_agents import DQNAgent, parl
@@ -248,3 +249,79 @@ run = pa.train("dqn", "tasks:Guess", **{QUICK})
 print(run.summary["eval_return"], pa.load(run.path).predict([1]), "parl" in sys.modules)
 """
     assert succeed("-c", program).stdout.split() == ["1.0", "1", "False"]
+
+
+def test_one_observation_and_a_batch_are_told_apart_for_any_model():
+    agent, batch = DQNAgent(DQN(ParlNet(4, 3))), np.random.default_rng(0).normal(size=(32, 4)) * 9
+    expected = agent.alg.model(paddle.to_tensor(batch, "float32")).argmax(axis=1).tolist()
+    assert len(set(expected)) > 1
+    assert agent.predict(batch).tolist() == [agent.predict(obs) for obs in batch] == expected
+    assert [agent.predict(obs[None]).item() for obs in batch] == expected
+    image_agent = DQNAgent(DQN(QNetwork((2, 6, 6), 3)))
+    assert image_agent.q_values(np.zeros((2, 6, 6))).shape == (3,)
+    for wrong in (np.zeros(5), (np.zeros(4), {})):
+        with pytest.raises(pa.UserError):
+            agent.predict(wrong)
+
+
+def test_a_hand_written_loop_masks_its_targets():
+    agent, replay = (
+        DQNAgent(DQN(QNetwork(1, 2), gamma=0.5, lr=0.01, target_tau=0.2)),
+        pa.ReplayBuffer(100),
+    )
+    replay.append([0], 0, 1.0, [0], False, True, next_mask=[1, 0])
+    replay.append([0], 1, 10.0, [0], True, next_mask=[1, 1])
+    for _ in range(600):
+        agent.learn(*replay.sample_batch(16))
+    assert agent.q_values([0]) == pytest.approx([2, 10], rel=0.1)  # Unmasked, the first is 6.
+
+
+def test_a_loaded_agent_learns_on_in_a_hand_written_loop():
+    space = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 99, (1,))])
+    run = quick_train(guess_from(space, [0, [1]], [1, [1]]), normalize_observations=True, steps=50)
+    agent, obs = pa.load(run.path), [2, [50]]
+    agent.learn([obs], [1], [1.0], [obs], [True])
+    assert agent.get_weights()["preprocess/normalizers.1.shift"] == 50
+    assert agent.predict(obs) in (0, 1)
+
+
+def test_tutorial_habits_in_a_model_are_not_taken_for_switches():
+    class Tutorial(ParlNet):
+        def __init__(self, state_size, action_size, hidden=64, **unused):
+            super().__init__(state_size, action_size)
+            self.state_size, self.width = state_size, hidden
+
+    run = quick_train(Guess, model=Tutorial, lr=0.01)
+    assert (run.summary["eval_return"], run.agent.alg.model.width) == (1, 64)
+    with pytest.raises(pa.UserError, match="does not take"):
+        quick_train(Guess, model=Tutorial, noisy=True)
+
+
+def test_an_algorithms_own_settings_are_used_and_recorded():
+    class Fixed(DQN):
+        def __init__(self, model):
+            super().__init__(model, gamma=0.5, lr=1e-5)
+
+    run = quick_train("MountainCar-v0", Fixed, steps=200, eval_episodes=0)
+    assert (run.agent.alg.lr, run.config.lr, run.config.gamma, run.config.td_loss) == (
+        1e-5,
+        1e-5,
+        0.5,
+        "huber",
+    )
+    assert pa.train(Fixed, config=run.path / "config.yaml").config == run.config
+
+
+def test_restore_keeps_constructor_settings_and_names_what_it_leaves_out(capsys):
+    class Keeping(DQN):
+        def __init__(self, model, alpha):
+            super().__init__(model)
+            self.alpha, self.total, self.history = alpha, np.float32(0), []
+
+    first, second = (DQNAgent(Keeping(ParlNet(4, 2), alpha)) for alpha in (0.1, 5))
+    first.alg.total += np.float32(0.1)
+    first.alg.history.append(1)
+    first.save("agent")
+    second.restore("agent")
+    assert (second.alg.alpha, repr(second.alg.total)) == (5, repr(np.float32(0.1)))
+    assert "algorithm/history" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Stopping in any way, and going on, gives the run that was never stopped."""
 
 import json
+import random
 import shlex
 import shutil
 import signal
@@ -22,11 +23,11 @@ from conftest import (
     start_python,
     succeed,
 )
-from paddle import nn, optimizer
+from paddle import create_parameter, nn, optimizer
 from tasks import Cue, Guess, Tempting, Walk
 
 import parl_agents as pa
-from parl_agents.algorithms import DQN
+from parl_agents.algorithms import DQN, Adam
 from parl_agents.models import Model
 from parl_agents.runs import state_file
 from parl_agents.runs.folder import RunFolder
@@ -70,7 +71,25 @@ class WithPaddleAdam(DQN):
         return loss * (1 + self.calls % 3), outputs
 
 
+class Annealed(DQN):
+    def __init__(self, model):
+        super().__init__(model)
+        self.scale = create_parameter([1], "float32")
+        self.optimizer = Adam([*model.parameters(), self.scale], 1e-2)
+
+    def loss(self, batch):
+        loss, outputs = super().loss(batch)
+        return loss * (0.999**self.updates / 3) * self.scale.exp().sum(), outputs
+
+
+class Lottery(Guess):
+    def act(self, action):
+        return self.show(0), random.random() + action * np.random.rand(), True  # noqa: NPY002
+
+
 SWITCHES = {
+    "annealed loss with a parameter": {"algorithm": Annealed},
+    "global generators": {"env": Lottery},
     "plain": {"double": False, "dueling": False, "n_step": 1},
     "wrapped buffer": {"buffer_size": 120, "num_envs": 3, "n_step": 4},
     "prioritized": {"prioritized": True, "buffer_size": 200},

@@ -11,7 +11,15 @@ from parl_agents.settings.resolve import resolve, user_settings
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.settings.values import settings_of
 
-TEXT = "# 学习率，越小越稳定\n\nLR: 2e-5  # 注释\nsteps: 1e6\nn-step: 2\ndouble: no\nmax_grad_norm: None\nhidden: [32, 16]\n"
+TEXT = """# 学习率，越小越稳定
+
+LR: 2e-5  # 注释
+steps: 1e6
+n-step: 2
+double: no
+max_grad_norm: None
+hidden: [32, 16]
+"""
 MEANT = {
     "lr": 2e-5,
     "steps": 10**6,
@@ -36,13 +44,22 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
 @pytest.mark.parametrize(
     ("name", "typed", "value"),
     [
-        ("steps", "1e6", 10**6), ("steps", "50_000", 50_000), ("steps", 1e3, 1000),
-        ("lr", "2E-5", 2e-5), ("gamma", ".9", 0.9), ("gamma", 1, 1.0), ("double", "False", False),
-        ("max_grad_norm", "None", None), ("hidden", "64 32", (64, 32)), ("hidden", 8, (8,)),
-        ("hidden", "[64,32]", (64, 32)), ("hidden", "64，32", (64, 32)), ("device", "GPU:1", "gpu:1"),
+        ("steps", "1e6", 10**6),
+        ("steps", "50_000", 50_000),
+        ("steps", 1e3, 1000),
+        ("lr", "2E-5", 2e-5),
+        ("gamma", ".9", 0.9),
+        ("gamma", 1, 1.0),
+        ("double", "False", False),
+        ("max_grad_norm", "None", None),
+        ("hidden", "64 32", (64, 32)),
+        ("hidden", 8, (8,)),
+        ("hidden", "[64,32]", (64, 32)),
+        ("hidden", "64，32", (64, 32)),
+        ("device", "GPU:1", "gpu:1"),
         ("env_kwargs", "{a: false, b: 1e-2, c: None}", {"a": False, "b": 0.01, "c": None}),
     ],
-)  # fmt: skip
+)
 def test_values_take_their_declared_type(name, typed, value):
     result = user_settings({name: typed})[name]
     assert (result, type(result)) == (value, type(value))
@@ -74,7 +91,6 @@ def test_values_take_their_declared_type(name, typed, value):
         ({"config": "absent.yaml"}, "no settings file"),
         ({"resume": "absent"}, "not a run's folder"),
     ],
-    ids=str,
 )
 @pytest.mark.usefixtures("no_curve")
 def test_a_bad_setting_is_refused_before_anything_is_written(settings, message):
@@ -132,3 +148,8 @@ def test_the_reference_lists_every_setting_with_its_default():
     assert listed == {
         name: str(setting.default) for name, setting in settings_of(DQNConfig).items()
     }
+
+
+def test_a_chosen_rate_falls_by_the_presets_share():
+    config = resolve({"env": "MountainCar-v0", "lr": 2e-5})
+    assert config.lr_end == pytest.approx(5e-7)

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import paddle
 
+from parl_agents.agents.attributes import Attributes
 from parl_agents.algorithms import Algorithm
 from parl_agents.algorithms.optimizers import Optimizer
 from parl_agents.compile.eager import to_array
+from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.models.base import load_weights, weights_of
 from parl_agents.parl_seam import base_class
@@ -26,6 +28,8 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         self.alg = algorithm
         self.training = True
         self.rng = generator(seed, Purpose.AGENT)
+        self._attributes = Attributes(algorithm)
+        self._restored_places: set[tuple[int, str]] = set()
         self.steps = 0  # Exploring actions taken.
 
     def train(self) -> None:
@@ -70,7 +74,7 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         members = vars(self.alg).items()
         return {
             "layers": {k: weights_of(v) for k, v in members if isinstance(v, paddle.nn.Layer)},
-            "numbers": {k: v for k, v in members if k in self._own_numbers()},
+            "attributes": self._attributes.state_dict(),
             "optimizer": {
                 name: value if isinstance(value, int | dict) else np.array(to_array(value))
                 for name, value in self._renamed(self.alg.optimizer.state_dict(), True).items()
@@ -85,22 +89,19 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
             if not isinstance(layer, paddle.nn.Layer):
                 raise UserError(f"The saved agent has a network `{name}`, and this one has not.")
             load_weights(layer, weights)
-        for name in self._own_numbers() & state["numbers"].keys():
-            setattr(self.alg, name, state["numbers"][name])
+        self._restored_places = self._attributes.load_state_dict(state["attributes"])
+        if left_out := state["attributes"]["left_out"]:
+            say(f"Not restored, since only numbers, arrays and tensors are: {', '.join(left_out)}.")
         self.alg.optimizer.set_state_dict(self._renamed(state["optimizer"], False))
         self.rng.bit_generator.state = state["rng"]
         self.steps = state["steps"]
-
-    def _own_numbers(self) -> set[str]:
-        """The Algorithm's counters, a subclass's too. Settings stay as the constructor set them."""
-        numbers = {k for k, v in vars(self.alg).items() if isinstance(v, int | float)}
-        return numbers - set(self.alg.setting_names)
 
     def _renamed(self, state: dict[str, Any], saving: bool) -> dict[str, Any]:
         """Paddle's optimisers name moments after automatic names, which differ between builds."""
         if isinstance(self.alg.optimizer, Optimizer):
             return state
-        pairs = [(p.name, f"<{name}>") for name, p in self.alg.model.named_parameters()]
+        members = [*self.alg.model.named_parameters(), *vars(self.alg).items()]
+        pairs = [(p.name, f"<{name}>") for name, p in members if isinstance(p, paddle.Tensor)]
         names = dict(pairs if saving else [pair[::-1] for pair in pairs])
         prefix = re.compile(f"^({'|'.join(map(re.escape, names))})(?=_)")
         return {prefix.sub(lambda found: names[found[0]], k): v for k, v in state.items()}

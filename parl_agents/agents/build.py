@@ -3,71 +3,32 @@
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import numpy as np
 import paddle
 
-from parl_agents.agents.dqn import DQNAgent, overrides_learn
-from parl_agents.algorithms import DQN
+from parl_agents.agents.dqn import DQNAgent, size_of_input
+from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS, accepts, classes_of
 from parl_agents.errors import UserError
 from parl_agents.memory import require_memory
-from parl_agents.models import QNetwork
-from parl_agents.parts import BUILT_IN_ALGORITHMS, Parts
+from parl_agents.parts import Parts
 from parl_agents.schedules import Schedule
 from parl_agents.seeding import Purpose, Seeds
-from parl_agents.settings.resolve import resolve as resolve_settings
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.spaces import Spaces
-from parl_agents.user_code import resolve
-
-_MODEL_SETTINGS = ("hidden", "dueling", "noisy", "quantiles", "recurrent")
-_ALGORITHM_SETTINGS = (
-    "gamma",
-    "lr",
-    "double",
-    "td_loss",
-    "max_grad_norm",
-    "adam_eps",
-    "target_tau",
-)
-_PLAIN: dict[str, Any] = {
-    "dueling": False, "noisy": False, "quantiles": 0, "recurrent": False, "prioritized": False,
-    "n_step": 1,
-}  # fmt: skip
-
-
-def fit_to_parts(config: DQNConfig, parts: Parts, chosen: Collection[str]) -> DQNConfig:
-    """Turn off what the user's own classes cannot take, or refuse it if the user asked for it."""
-    algorithm, model = _classes(parts)
-    cannot_take = {name: "Model" for name in _MODEL_SETTINGS if not _accepts(model, name)}
-    cannot_take |= {k: "Algorithm" for k in _ALGORITHM_SETTINGS if not _accepts(algorithm, k)}
-    if overrides_learn(algorithm):
-        cannot_take |= dict.fromkeys(("n_step", "prioritized", "noisy", "recurrent"), "learn()")
-    changes: dict[str, Any] = {}
-    if isinstance(model, paddle.nn.Layer):  # An object's switches are already set.
-        changes["recurrent"] = bool(getattr(model, "state_size", 0))
-    preset = resolve_settings({"env": config.env})
-    for name, owner in cannot_take.items():
-        harmless = changes.get(name, _PLAIN.get(name, getattr(preset, name)))
-        if name in chosen and getattr(config, name) != harmless:
-            fix = "override loss() instead" if owner == "learn()" else "add it to its constructor"
-            raise UserError(f"Your {owner} does not take `{name}`. Drop the setting, or {fix}.")
-        changes[name] = harmless
-    return msgspec.structs.replace(config, **changes)
 
 
 def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "cpu") -> DQNAgent:
-    algorithm_class, model = _classes(parts)
+    algorithm_class, model = classes_of(parts)
     paddle.set_device(device)
     paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
     if isinstance(model, paddle.nn.Layer):
         model.to(device)
     else:
         model = _build_model(model, config, spaces)
-    settings = {name: getattr(config, name) for name in _ALGORITHM_SETTINGS}
+    settings = {name: getattr(config, name) for name in ALGORITHM_SETTINGS}
     algorithm = _construct(algorithm_class, [model], settings)
     algorithm.target_sync_updates = None  # The run syncs by steps or episodes.
     exponential = config.epsilon_schedule == "exponential"
@@ -125,20 +86,17 @@ def probe_model(agent: DQNAgent, config: DQNConfig) -> float:
             f"Expected {name} to return shape [batch, {agent.spaces.n_actions}], one value for "
             f"each action, but for a batch of 1 it returned {list(q.shape)}."
         )
+    promised = {"recurrent": agent.state_size, "noisy": size_of_input(model, "noise")}
+    if idle := [
+        switch for switch, size in promised.items() if getattr(config, switch) and not size
+    ]:
+        raise UserError(
+            f"{name} takes `{idle[0]}` but lacks the size and the input that go with it. "
+            "See docs/extending.md, or drop the setting."
+        )
     weights = sum(math.prod(parameter.shape) for parameter in model.parameters())
     rows = config.batch_size * (config.sequence_length if config.recurrent else 1)
     return 2.0 * (4 + config.double) * rows * (weights + sum(products))
-
-
-def _classes(parts: Parts) -> tuple[type[DQN], Any]:
-    algorithm, model = parts.algorithm, parts.model or QNetwork
-    if algorithm in BUILT_IN_ALGORITHMS:
-        algorithm = DQN
-    elif isinstance(algorithm, str):
-        algorithm = resolve(algorithm)
-    if not (isinstance(algorithm, type) and issubclass(algorithm, DQN)):
-        raise UserError(f"Expected a subclass of parl_agents.algorithms.DQN, not {algorithm!r}.")
-    return algorithm, resolve(model) if isinstance(model, str) else model
 
 
 def _obs_shape(spaces: Spaces) -> Any:
@@ -156,7 +114,7 @@ def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces)
     floats = 12 * sum(map(math.prod, itertools.pairwise(widths)))
     floats += 6 * config.batch_size * (sum(widths) + config.quantiles**2)
     require_memory(4 * floats, "An update", "Lower hidden or batch_size.")
-    settings = {name: getattr(config, name) for name in _MODEL_SETTINGS}
+    settings = {name: getattr(config, name) for name in MODEL_SETTINGS}
     takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
     model = _construct(factory, [_obs_shape(spaces), spaces.n_actions] * takes_sizes, settings)
     if not isinstance(model, paddle.nn.Layer):
@@ -164,15 +122,8 @@ def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces)
     return model
 
 
-def _accepts(factory: Any, name: str) -> bool:
-    if isinstance(factory, paddle.nn.Layer) or not callable(factory):
-        return False
-    parameters = inspect.signature(factory).parameters
-    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-
-
 def _construct(factory: Any, arguments: list[Any], settings: dict[str, Any]) -> Any:
-    accepted = {name: value for name, value in settings.items() if _accepts(factory, name)}
+    accepted = {name: value for name, value in settings.items() if accepts(factory, name)}
     try:
         inspect.signature(factory).bind(*arguments, **accepted)
     except TypeError as error:

@@ -13,7 +13,7 @@ from parl_agents.compile.graph import UntraceableError
 from parl_agents.compile.standalone import standalone_model
 from parl_agents.compile.trace import TRACEABLE_PADDLE, paddle_can_trace
 from parl_agents.errors import UserError
-from parl_agents.runs.files import atomically
+from parl_agents.runs.files import atomically, writing
 from parl_agents.spaces import Columns
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def save_paddle_outputs(
     outputs: list[str],
 ) -> None:
     specs = list(map(paddle.static.InputSpec, shapes, dtypes, inputs))
-    with agent.evaluating(), warnings.catch_warnings():
+    with writing(prefix), agent.evaluating(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         paddle.jit.save(_Policy(agent, inputs, outputs), str(prefix), [specs])
 
@@ -86,7 +86,7 @@ def _example(agent: "DQNAgent", rows: int) -> Columns:
     if agent.spaces:
         columns = agent.spaces.example(rows)
     elif hasattr(agent.alg.model, "obs_shape"):
-        columns = {"obs": np.zeros((rows, *agent.alg.model.obs_shape), np.float32)}
+        columns = {"obs": np.zeros((rows, *np.atleast_1d(agent.alg.model.obs_shape)), np.float32)}
     else:
         raise UserError("Export needs the observation's shape. Set `obs_shape` on your Model.")
     if agent.state_size:

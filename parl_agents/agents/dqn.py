@@ -1,5 +1,6 @@
 """The Agent of the DQN family."""
 
+import inspect
 import math
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import paddle
 
 from parl_agents.agents import deployment
 from parl_agents.agents.base import Agent
+from parl_agents.agents.inputs import Inputs, rows_of
 from parl_agents.algorithms import DQN
 from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile import Function, Update
@@ -20,13 +22,19 @@ from parl_agents.models.base import load_weights
 from parl_agents.replay import ReplayBuffer
 from parl_agents.schedules import Schedule
 from parl_agents.settings.schema import DQNConfig
-from parl_agents.spaces import Columns, Spaces, mask_inside
+from parl_agents.spaces import Columns, Spaces
 
 _SAMPLED_AT_ONCE_BYTES = 1 << 19
 
 
 def overrides_learn(algorithm: type[DQN]) -> bool:
     return algorithm.learn is not DQN.learn
+
+
+def size_of_input(model: paddle.nn.Layer, name: str) -> int:
+    """The model's `state_size` or `noise_size`, if its forward pass takes such an input."""
+    takes_it = name in inspect.signature(model.forward).parameters
+    return getattr(model, f"{name}_size", 0) if takes_it else 0
 
 
 class DQNAgent(Agent):
@@ -51,25 +59,27 @@ class DQNAgent(Agent):
             raise UserError(f"DQNAgent needs a parl_agents.algorithms.DQN, not {algorithm!r}.")
         if normalize_observations and spaces is None:
             raise UserError("normalize_observations needs `spaces`.")
+        if spaces:
+            algorithm.preprocess = Preprocess(spaces, normalize_observations)
         super().__init__(algorithm, seed)
         self.spaces = spaces
         self.epsilon = epsilon
         self.epsilon_hold_steps = epsilon_hold_steps
         self._draws = np.zeros(0)  # What decided each stream's last exploring action.
         self.config: DQNConfig | None = None  # The settings of its run, if it has one.
-        self.state_size: int = getattr(algorithm.model, "state_size", 0)
-        self._noise_size: int = getattr(algorithm.model, "noise_size", 0)
+        self.state_size: int = size_of_input(algorithm.model, "state")
+        self._noise_size: int = size_of_input(algorithm.model, "noise")
         self._first_action = spaces.first_action if spaces else 0
-        self._n_actions = spaces.n_actions if spaces else 0
+        self._inputs = Inputs(spaces, self._values_for)
         self._normalizes = normalize_observations
         self._memory: np.ndarray | None = None
-        if spaces:
-            algorithm.preprocess = Preprocess(spaces, normalize_observations)
         self._policy = Function(algorithm.policy, algorithm.model, "Acting", compile)
         self._update = Update(algorithm, compile)
         self._mirror = Mirror()
         if overrides_learn(type(algorithm)):
             self._update.stay_eager("is done by your own learn(); override loss() to be compiled")
+        elif self.state_size:
+            self._update.stay_eager("unrolls a recurrent network")
 
     @property
     def epsilon(self) -> float:
@@ -94,7 +104,7 @@ class DQNAgent(Agent):
 
     def q_values(self, obs: Any) -> np.ndarray:
         """The value of each action. A recurrent agent's memory does not move."""
-        columns, single = self._columns(obs, None)
+        columns, single = self._inputs.observations(obs)
         q = self._policy(self._with_state(columns, self._memory))["q"]
         return q[0].copy() if single else q.copy()
 
@@ -108,39 +118,30 @@ class DQNAgent(Agent):
         """Actions [N] for raw columns, and a recurrent agent's next state (None is all zeros)."""
         columns = self._with_state(columns, state)
         if explore and self._noise_size:
-            columns = {**columns, "noise": self._noise(_rows(columns))}
+            columns = {**columns, "noise": self._noise(rows_of(columns))}
         outputs = self._policy(columns)
         actions = outputs["action"] + self._first_action
         if explore:
             self._explore(actions, outputs["q"].shape[1], columns.get("mask"))
         return actions, outputs["next_state"].copy() if self.state_size else None
 
-    def learn(self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any) -> float:
+    def learn(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        next_mask: Any = None,
+    ) -> float:
         """One update on a batch of steps; returns the loss. `terminated` marks true ends only."""
         if self.state_size:
             raise UserError("A recurrent agent learns from sequences: call learn_from(buffer).")
-        batch: Columns = {
-            "action": np.asarray(action).astype(np.int64, copy=False).ravel(),
-            "reward": np.asarray(reward, np.float32).ravel(),
-            "discount": np.where(terminated, _ZERO, np.float32(self.alg.gamma)).ravel(),
-        }
-        if self.spaces:
-            batch |= self.spaces.columns(obs)
-            batch |= {f"next_{k}": v for k, v in self._columns(next_obs, None)[0].items()}
-        else:
-            batch["obs"] = np.asarray(obs, np.float32)
-            batch["next_obs"] = np.asarray(next_obs, np.float32)
-        if len(set(map(len, batch.values()))) > 1:
-            sizes = ", ".join(f"{name} {len(array)}" for name, array in batch.items())
-            raise UserError(f"learn() takes arrays with one row for each step, but got: {sizes}.")
-        actions = range(self._first_action, self._first_action + self._count_actions(batch))
-        if wrong := [action for action in set(batch["action"].tolist()) if action not in actions]:
-            raise UserError(f"Actions go from {actions[0]} to {actions[-1]}, but got {wrong[0]}.")
-        for name, array in batch.items():
-            if array.dtype == np.float32 and not math.isfinite(np.vdot(array, array)):
-                raise NonFiniteError(
-                    f"`{name}` holds NaN or infinity. Nothing was learned from it."
-                )
+        batch = self._inputs.steps(
+            obs, action, reward, next_obs, terminated, next_mask, self.alg.gamma
+        )
+        if self._normalizes:
+            self.alg.preprocess.observe(batch)
         return self._finite_loss(self._learn(batch))
 
     def learn_from(self, replay: ReplayBuffer, batch_size: int = 64, updates: int = 1) -> float:
@@ -159,10 +160,7 @@ class DQNAgent(Agent):
                 fit = _SAMPLED_AT_ONCE_BYTES // (batch_size * replay.bytes_per_observation or 1)
                 count = max(1, min(fit, updates - len(losses)))
             sample = replay.sample(batch_size * count, self.alg.gamma)
-            if not self.spaces:
-                sample.batch.update(
-                    {k: sample.batch[k].astype(np.float32, copy=False) for k in ("obs", "next_obs")}
-                )
+            self._inputs.conform(sample.batch)
             if self._normalizes and not losses:
                 self.alg.preprocess.observe(sample.batch)
             for start in range(0, batch_size * count, batch_size):
@@ -180,6 +178,8 @@ class DQNAgent(Agent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._draws = state["draws"]
+        for function in (self._policy, self._update):
+            function.expect_to_vary(self._restored_places)
 
     def start_from(self, state: dict[str, Any]) -> None:
         """Take another agent's saved policy, but not its optimiser or its counters."""
@@ -247,11 +247,9 @@ class DQNAgent(Agent):
             )
         return loss
 
-    def _count_actions(self, batch: Columns) -> int:
-        if not self._n_actions:
-            with self.evaluating():
-                self._n_actions = self._policy.eagerly({"obs": batch["obs"][:1]})["q"].shape[1]
-        return self._n_actions
+    def _values_for(self, obs: np.ndarray) -> np.ndarray:
+        with self.evaluating():
+            return self._policy.eagerly(self._with_state({"obs": obs}, None))["q"]
 
     def _noise(self, rows: int) -> np.ndarray:
         return self.rng.standard_normal((rows, self._noise_size), np.float32)
@@ -274,43 +272,17 @@ class DQNAgent(Agent):
         if not self.state_size:
             return columns
         if state is None:
-            state = np.zeros((_rows(columns), self.state_size), np.float32)
-        elif len(state) != _rows(columns):
+            state = np.zeros((rows_of(columns), self.state_size), np.float32)
+        elif len(state) != rows_of(columns):
             raise UserError("The number of observations changed. Call agent.reset() first.")
         return {**columns, "state": state}
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
-        columns, single = self._columns(obs, mask)
+        columns, single = self._inputs.observations(obs, mask)
         if "mask" in columns and not columns["mask"].any(axis=1).all():
             raise UserError("The mask allows no action.")
         actions, self._memory = self.act(columns, self._memory, explore)
         return int(actions[0]) if single else actions
-
-    def _columns(self, obs: Any, mask: Any) -> tuple[Columns, bool]:
-        """The columns of one observation or of a sequence of them, and whether it was one."""
-        if self.spaces is None:
-            array = np.asarray(obs, np.float32)
-            single = array.ndim <= len(getattr(self.alg.model, "obs_shape", array.shape))
-            columns = {"obs": array[None] if single else array}
-            if mask is not None:
-                columns["mask"] = np.atleast_2d(np.asarray(mask, bool))
-            return columns, single
-        leaf = self.spaces.leaves[0]
-        single = not isinstance(obs, list) if leaf.path else np.ndim(obs) <= len(leaf.shape)
-        observations = [obs] if single else obs
-        columns = self.spaces.columns(observations)
-        if mask is not None:
-            columns["mask"] = self.spaces.mask_column([mask] if single else mask)
-        elif mask_inside(observations[0]) is not None:
-            columns["mask"] = self.spaces.mask_column(list(map(mask_inside, observations)))
-        return columns, single
-
-
-_ZERO = np.float32(0)
-
-
-def _rows(columns: Columns) -> int:
-    return len(next(iter(columns.values())))
 
 
 def _td_errors(outputs: dict[str, Any], rows: int) -> np.ndarray:

@@ -45,11 +45,11 @@ class Function:
     ) -> None:
         self._function = function
         self._purpose = purpose
-        self._place = model.parameters()[0].place
+        self._parameter = model.parameters()[0]  # It tells the device.
         self._variants: dict[Any, list[Program | PythonState]] = {}
         self._varying: set[Place] = set()
         self._told = False
-        self.compiled = enabled and self._place.is_cpu_place()
+        self.compiled = enabled and self._parameter.place.is_cpu_place()
         self._enabled = self.compiled
         if self._enabled and not paddle_can_trace():
             self._give_up(f"needs Paddle {TRACEABLE_PADDLE}, and this is {paddle.__version__}")
@@ -59,9 +59,17 @@ class Function:
         program = self._program(columns)
         return program.run(columns) if program else self.eagerly(columns)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Graphs point into this agent's memory, so a copy traces its own."""
+        return {**vars(self), "_variants": {}, "_varying": set()}
+
+    def expect_to_vary(self, places: set[Place]) -> None:
+        """Make these numbers inputs from the start, as they were before a run was stopped."""
+        self._varying |= places
+
     def eagerly(self, columns: Columns) -> Columns:
         with paddle.no_grad():
-            outputs = self._function(to_tensors(columns, self._place))
+            outputs = self._function(to_tensors(columns, self._parameter.place))
         return {name: to_array(value) for name, value in outputs.items()}
 
     def _optimizer(self) -> Optimizer | None:
@@ -169,7 +177,7 @@ class Update(Function):
         return outputs
 
     def step_eagerly(self, update: TensorFunction, columns: Columns) -> Tensors:
-        outputs = update(to_tensors(columns, self._place))
+        outputs = update(to_tensors(columns, self._parameter.place))
         norm = getattr(self._algorithm.optimizer, "grad_norm", None)
         outputs = outputs if norm is None else {**outputs, "grad_norm": norm}
         return {k: v.detach() if isinstance(v, paddle.Tensor) else v for k, v in outputs.items()}
@@ -186,7 +194,7 @@ class Update(Function):
 
     def _reference(self, columns: Columns) -> Columns:
         optimizer = self._optimizer()
-        outputs = self._function(to_tensors(columns, self._place))
+        outputs = self._function(to_tensors(columns, self._parameter.place))
         optimizer.clear_grad()
         outputs["loss"].backward()
         outputs["optimizer/gradient"] = optimizer.gradient()

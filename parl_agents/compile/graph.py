@@ -102,7 +102,8 @@ class Graph:
 
     def finish(self, outputs: Mapping[str, Value], keep_inputs: bool = False) -> onnx.ModelProto:
         """The model, with only the nodes, constants and inputs that the outputs need."""
-        needed, nodes = {value.name for value in outputs.values()}, []
+        needed = {value.name for value in outputs.values()}
+        nodes: list[onnx.NodeProto] = []
         for node in reversed(self._nodes):
             if needed.intersection(node.output):
                 needed.update(node.input)

@@ -1,6 +1,7 @@
 """The operator table's rules for layers: products, convolutions, pooling, normalisation."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -45,25 +46,32 @@ def _matmul_grad(op: Op, x: Value, y: Value, gradient: Value) -> list[Value]:
     return [total(dx, x), total(dy, y)]
 
 
-def _window(op: Op) -> dict[str, Any]:
-    plain = op.data_format == "NCHW" and op.padding_algorithm == "EXPLICIT"
-    require(plain and len(op.paddings) == 2, "a window with uneven padding or channels last")
-    return {"strides": op.strides, "pads": [*op.paddings, *op.paddings]}
+def _window(op: Op, kernel: Sequence[int]) -> dict[str, Any]:
+    paddings = op.paddings
+    if op.padding_algorithm == "SAME":
+        is_even = op.strides == [1, 1] and all(width % 2 for width in kernel)
+        require(is_even, "'same' padding that is uneven")
+        paddings = [width // 2 for width in kernel]
+    require(op.data_format == "NCHW" and len(paddings) == 2, "uneven padding or channels last")
+    return {"strides": op.strides, "pads": [*paddings, *paddings]}
 
 
 @rule("conv2d")
 def _conv(op: Op, x: Value, weight: Value) -> Value:
-    return x.op("Conv", weight, dilations=op.dilations, group=op.groups, **_window(op))
+    return x.op(
+        "Conv", weight, dilations=op.dilations, group=op.groups, **_window(op, weight.shape[2:])
+    )
 
 
 @rule("conv2d_grad")
 def _conv_grad(op: Op, x: Value, weight: Value, gradient: Value) -> list[Value]:
     require(op.groups == 1 and op.dilations == [1, 1], "a grouped or dilated convolution")
-    window, kernel = _window(op), weight.shape[2:]
+    kernel = weight.shape[2:]
+    window = _window(op, kernel)
     unread = [
         (size + 2 * padding - width) % stride
         for size, padding, width, stride in zip(
-            x.shape[2:], op.paddings, kernel, op.strides, strict=True
+            x.shape[2:], window["pads"][:2], kernel, op.strides, strict=True
         )
     ]
     dx = gradient.op("ConvTranspose", weight, output_padding=unread, **window)
@@ -79,7 +87,7 @@ def _conv_grad(op: Op, x: Value, weight: Value, gradient: Value) -> list[Value]:
 def _pooling(op: Op, kernel: Value) -> dict[str, Any]:
     plain = not (op.adaptive or op.global_pooling or op.ceil_mode)
     require(plain and op.pooling_type == "max", "pooling other than plain max pooling")
-    return {"kernel_shape": kernel.known(), **_window(op)}
+    return {"kernel_shape": kernel.known(), **_window(op, kernel.known())}
 
 
 @rule("pool2d")

@@ -47,7 +47,7 @@ _SAME_MEANING = {
     "less_than": "Less", "log": "Log", "logical_and": "And", "logical_not": "Not",
     "logical_or": "Or", "maximum": "Max", "minimum": "Min", "multiply": "Mul", "relu": "Relu",
     "sigmoid": "Sigmoid", "sign": "Sign", "sin": "Sin", "sqrt": "Sqrt", "subtract": "Sub",
-    "tanh": "Tanh", "where": "Where",
+    "floor": "Floor", "tanh": "Tanh", "where": "Where",
 }  # fmt: skip
 RULES.update({name: _direct(operator) for name, operator in _SAME_MEANING.items()})
 RULES.update(
@@ -61,6 +61,14 @@ RULES.update(
     elementwise_pow=lambda op, x, y: _power(x, y),
     add_n=lambda op, terms: op.graph.node("Sum", *terms),
     silu=lambda op, x: x * x.op("Sigmoid"),
+    swish=lambda op, x: x * x.op("Sigmoid"),
+    relu6=lambda op, x: x.op("Clip", 0, 6),
+    log1p=lambda op, x: (x + 1).op("Log"),
+    log1p_grad=lambda op, x, gradient: gradient / (x + 1),
+    index_sample=lambda op, x, index: x.op("GatherElements", index, axis=1),
+    index_sample_grad=lambda op, x, index, gradient: op.graph.constant(
+        np.zeros(x.shape, x.dtype)
+    ).op("ScatterElements", index, gradient, axis=1, reduction="add"),
     elu=lambda op, x: x.op("Elu", alpha=op.alpha),
     leaky_relu=lambda op, x: x.op("LeakyRelu", alpha=op.negative_slope),
     softmax=lambda op, x: x.op("Softmax", axis=op.axis),
@@ -72,7 +80,6 @@ RULES.update(
         "Concat", *(part.op("Unsqueeze", [op.axis]) for part in parts), axis=op.axis
     ),
     expand=lambda op, x, _: x.op("Expand", op.shape),
-    tile=lambda op, x, times: x.op("Tile", times.known()),
     take_along_axis=lambda op, x, index: x.op("GatherElements", index, axis=op.axis),
     gather=lambda op, x, index, axis: x.op("Gather", index, axis=int(_one(axis))).reshape(op.shape),
     gather_nd=lambda op, x, index: x.op("GatherND", index.cast(np.int64)),
@@ -107,6 +114,14 @@ def _power(x: Value, exponent: Value | float) -> Value:
 @rule("reshape", "squeeze", "unsqueeze", "flatten")
 def _reshape(op: Op, x: Value, *_: Any) -> Value:
     return x if x.shape == op.shape else x.reshape(op.shape)
+
+
+@rule("tile")
+def _tile(op: Op, x: Value, _: Value) -> Value:
+    shape = (1,) * (len(op.shape) - len(x.shape)) + x.shape
+    return x.reshape(shape).op(
+        "Tile", [new // old for new, old in zip(op.shape, shape, strict=True)]
+    )
 
 
 @rule("flatten_grad")

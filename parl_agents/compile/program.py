@@ -14,7 +14,7 @@ import paddle
 from parl_agents.algorithms.optimizers import Optimizer, Tensors
 from parl_agents.compile.graph import Graph, UntraceableError, Value
 from parl_agents.compile.python_state import Place, PythonState, is_number
-from parl_agents.compile.trace import numpy_type, trace
+from parl_agents.compile.trace import HOOKED_PARAMETERS, numpy_type, trace
 from parl_agents.spaces import Columns
 
 TensorFunction = Callable[[Tensors], Tensors]
@@ -79,6 +79,7 @@ class Program:
         self._bind(outputs)
         self._inputs = [(name, self._memory[name]) for name in example]
         self._addresses = list(map(paddle.Tensor.data_ptr, self._tensors))
+        self._hooks = len(HOOKED_PARAMETERS)
         self._frozen = list(map(_is_frozen, self._tensors))
 
     def is_current(self) -> bool:
@@ -91,6 +92,7 @@ class Program:
             buffer[...] = state.values[index] = value
         return (
             state.unchanged()
+            and len(HOOKED_PARAMETERS) == self._hooks
             and list(map(paddle.Tensor.data_ptr, self._tensors)) == self._addresses
             and list(map(_is_frozen, self._tensors)) == self._frozen
         )

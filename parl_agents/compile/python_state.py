@@ -54,6 +54,10 @@ def _is_library(module_name: str | None) -> bool:
     return (module_name or "").partition(".")[0] in _LIBRARIES
 
 
+def _is_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_") and hasattr(paddle.Tensor, name)
+
+
 def _names_in(code: CodeType) -> set[str]:
     names = set(code.co_names)
     for constant in code.co_consts:
@@ -89,6 +93,7 @@ class PythonState:
     def __init__(self, *functions: Callable[..., Any]) -> None:
         self._names = set(_ALWAYS_READ)
         self._reads_any_name = False
+        self.in_place_calls: set[str] = set()
         known_names = -1
         while known_names != len(self._names):  # New code names more attributes: walk again.
             known_names = len(self._names)
@@ -222,6 +227,7 @@ class PythonState:
             self._pending.append(vars(function).get("__wrapped__"))
             return
         self._names |= names
+        self.in_place_calls |= {name for name in names if _is_in_place(name)}
         if names & _READS_ANY_NAME and not module.startswith("parl_agents."):
             self._reads_any_name = True
         self._pending += [function.__defaults__, function.__kwdefaults__]
@@ -244,6 +250,8 @@ class PythonState:
                 self._pending.append(member.__func__)
             elif isinstance(member, FunctionType):
                 self._pending.append(member)
+                if not _is_library(cls.__module__):  # A notebook may assign another.
+                    self._watch(vars(cls), [name])
             elif not _is_library(cls.__module__) and not hasattr(member, "__get__"):
                 self._watch(_Attributes(cls), [name])
 

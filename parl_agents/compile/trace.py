@@ -7,6 +7,7 @@ This is the only module that uses Paddle's private names.
 """
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,10 +18,28 @@ import paddle
 import parl_agents.compile.layer_operators  # noqa: F401
 from parl_agents.compile.graph import Graph, UntraceableError, Value
 from parl_agents.compile.operators import RULES, Op
-from parl_agents.compile.python_state import PythonState
+from parl_agents.compile.python_state import PythonState, is_number
 
 TRACEABLE_PADDLE = "3.3"
 _RANDOM = ("gaussian", "uniform", "randint", "randperm", "bernoulli", "multinomial")
+
+
+HOOKED_PARAMETERS: set[str] = set()
+
+
+def _noting_hooks(register_hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Paddle cannot be asked whether a tensor has a gradient hook, and a graph would skip it."""
+
+    @functools.wraps(register_hook)
+    def register(tensor: paddle.Tensor, hook: Any) -> Any:
+        if tensor.persistable:
+            HOOKED_PARAMETERS.add(tensor.name)
+        return register_hook(tensor, hook)
+
+    return register
+
+
+paddle.Tensor.register_hook = _noting_hooks(paddle.Tensor.register_hook)
 
 
 def paddle_can_trace() -> bool:
@@ -50,6 +69,23 @@ def _recording(program: Any) -> Iterator[None]:
             core._remove_skip_comp_ops("slice_grad")
 
 
+@contextlib.contextmanager
+def _unhashable(stand_ins: list[Any]) -> Iterator[None]:
+    """`number in {3, 4}` would be false for a stand-in, with no error. Make it one."""
+    plain_hash, banned = paddle.pir.Value.__hash__, set(map(id, stand_ins))
+
+    def checked_hash(value: Any) -> int:
+        if id(value) in banned:
+            raise UntraceableError("looks a changing number up in a set or dict")
+        return plain_hash(value)
+
+    paddle.pir.Value.__hash__ = checked_hash
+    try:
+        yield
+    finally:
+        paddle.pir.Value.__hash__ = plain_hash
+
+
 def trace(
     graph: Graph,
     function: Callable[[dict[str, Any]], Mapping[str, Any]],
@@ -62,6 +98,10 @@ def trace(
 
     `captured` gives the graph's value for those entries of `state` that are not frozen.
     """
+    if state.in_place_calls:  # Static mode would run them as if they made a new tensor.
+        raise UntraceableError(f"changes a tensor in place, with {min(state.in_place_calls)}")
+    if any(parameter.name in HOOKED_PARAMETERS for parameter in parameters):
+        raise UntraceableError("has a hook on a parameter's gradient")
     program = paddle.static.Program()
     values: dict[int, Any] = {}
     placeholders: dict[Value, Any] = {}
@@ -81,7 +121,8 @@ def trace(
             sources = [by_tensor[id(parameter)] for parameter in learned]
             for source in sources:
                 source.stop_gradient = False
-            with state.substituted(stand_ins):
+            numbers = [stand_ins[i] for i in captured if is_number(state.values[i])]
+            with state.substituted(stand_ins), _unhashable(numbers):
                 outputs = function({name: placeholder(value) for name, value in inputs.items()})
             found = []
             if sources:

@@ -45,6 +45,7 @@ class Adapter(gymnasium.Env[Any, Any]):
         self.max_episode_steps: int | None = getattr(spec, "max_episode_steps", None)
         layers = _layers(env)
         self._takes_seed = _takes_seed(layers)
+        self._names_options = "options" in inspect.signature(env.reset).parameters
         methods = (getattr(layer, "action_masks", None) for layer in layers)
         self._action_masks = next(filter(callable, methods), None)
 
@@ -53,10 +54,10 @@ class Adapter(gymnasium.Env[Any, Any]):
         return getattr(self.env, "unwrapped", self.env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        arguments = {} if options is None else {"options": options}
+        arguments = {"options": options} if options is not None or self._names_options else {}
         if self._takes_seed:
             arguments["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed"):
+        elif seed is not None and callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
         result = self.env.reset(**arguments)
         obs, info = result if self._is_obs_and_info(result) else (result, {})
@@ -102,16 +103,17 @@ class Adapter(gymnasium.Env[Any, Any]):
 def _layers(env: Any) -> list[Any]:
     """The environment and those that it wraps, outermost first."""
     inner = getattr(env, "__dict__", {}).get("env")
-    return [env, *_layers(inner)] if inner is not None and hasattr(env, "unwrapped") else [env]
+    is_wrapper = hasattr(inner, "reset") and getattr(env, "unwrapped", env) is not env
+    return [env, *_layers(inner)] if is_wrapper else [env]
 
 
 def _takes_seed(layers: list[Any]) -> bool:
-    """Old wrappers pass on any keyword, so the innermost environment has a say too."""
-    signatures = (inspect.signature(layer.reset).parameters for layer in layers)
-    return all(
-        "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-        for parameters in signatures
-    )
+    """Old wrappers pass any keyword on, so the first layer that names its own decides."""
+    for layer in layers:
+        parameters = inspect.signature(layer.reset).parameters
+        if "seed" in parameters or all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
+            return "seed" in parameters
+    return True
 
 
 def _bad_step(result: Any) -> UserError:

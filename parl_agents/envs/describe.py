@@ -14,7 +14,7 @@ MAX_ONE_HOT = 1_000_000
 _MIN_IMAGE_SIDE = 5
 
 
-def describe(env: gymnasium.Env[Any, Any], masked: bool = False, stacked: bool = False) -> Spaces:
+def describe(env: gymnasium.Env[Any, Any], masked: bool = False) -> Spaces:
     actions = env.action_space
     if not isinstance(actions, spaces.Discrete):
         kind = "continuous" if isinstance(actions, spaces.Box) else "not a single choice"
@@ -23,7 +23,7 @@ def describe(env: gymnasium.Env[Any, Any], masked: bool = False, stacked: bool =
             "Wrap it so that it offers a list of actions, for example with "
             "gymnasium.wrappers.DiscretizeAction."
         )
-    leaves = tuple(_leaves(env.observation_space, (), stacked))
+    leaves = tuple(_leaves(env.observation_space, ()))
     if not leaves:
         raise UserError(
             f"The observation space holds nothing to learn from: {env.observation_space}"
@@ -36,14 +36,14 @@ def describe(env: gymnasium.Env[Any, Any], masked: bool = False, stacked: bool =
     return Spaces(leaves, int(actions.n), int(actions.start), masked)
 
 
-def _leaves(space: Any, path: tuple[str | int, ...], stacked: bool) -> Iterator[Leaf]:
+def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space, key=str):
             if path or key != MASK_KEY:
-                yield from _leaves(space[key], (*path, key), stacked)
+                yield from _leaves(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space):
-            yield from _leaves(part, (*path, index), stacked)
+            yield from _leaves(part, (*path, index))
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
         counts, starts = (tuple(np.ravel(values).tolist()) for values in (sizes, space.start))
@@ -51,7 +51,7 @@ def _leaves(space: Any, path: tuple[str | int, ...], stacked: bool) -> Iterator[
     elif isinstance(space, spaces.MultiBinary):
         yield Leaf(path, space.shape, "bool")
     elif isinstance(space, spaces.Box):
-        yield _box(space, path, stacked)
+        yield _box(space, path)
     else:
         raise UserError(
             f"Observations from {space} are not supported. Use Box, Discrete, MultiDiscrete or "
@@ -59,10 +59,10 @@ def _leaves(space: Any, path: tuple[str | int, ...], stacked: bool) -> Iterator[
         )
 
 
-def _box(space: spaces.Box, path: tuple[str | int, ...], stacked: bool) -> Leaf:
+def _box(space: spaces.Box, path: tuple[str | int, ...]) -> Leaf:
     dtype: Any = str(space.dtype) if space.dtype in (np.uint8, bool) else "float32"
     shape = tuple(map(int, space.shape))
-    image = _image_layout(shape[stacked:], is_bytes=dtype == "uint8")
+    image = _image_layout(shape, is_bytes=dtype == "uint8")
     full_bytes = np.all(space.low == 0) and np.all(space.high == 255)
     scale = 1 / 255 if full_bytes and (image or dtype == "uint8") else 1.0
     return Leaf(path, shape, dtype, scale, image)

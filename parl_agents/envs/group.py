@@ -37,8 +37,11 @@ class EnvGroup:
         )
         describe(first)  # Refuse unsuitable spaces before anything runs.
         obs, info = first.reset(seed=0)
-        self.spaces = describe(first, _mask_in(obs, info) is not None, maker.frame_stack > 1)
+        self._frame_spaces = describe(first, masked=_mask_in(obs, info) is not None)
         self._columns([obs], [info], [False], "reset()")
+        self.spaces = self._frame_spaces.stacked(maker.frame_stack)
+        self._stacks = self.spaces.example(count) if maker.frame_stack > 1 else {}
+        self._stacks.pop("mask", None)
 
     def __len__(self) -> int:
         return len(self.envs)
@@ -54,7 +57,11 @@ class EnvGroup:
 
     def reset(self, index: int, seed: int) -> Columns:
         obs, info = self.envs[index].reset(seed=seed)
-        return self._columns([obs], [info], [False], f"reset(seed={seed})")
+        columns = self._columns([obs], [info], [False], f"reset(seed={seed})")
+        for name, stacks in self._stacks.items():
+            stacks[index] = columns[name]
+            columns[name] = stacks[[index]]
+        return columns
 
     def step(self, actions: Sequence[int], indices: Sequence[int] | None = None) -> Steps:
         envs = self.envs if indices is None else [self.envs[index] for index in indices]
@@ -72,7 +79,12 @@ class EnvGroup:
         if not abs(sum(numbers)) < _FLOAT32_MAX:
             worst = next((r for r in numbers if not math.isfinite(r)), max(numbers, key=abs))
             raise NonFiniteError(f"The environment's step() returned the reward {worst}.")
-        return Steps(self._columns(observations, infos, ended, "step()"), numbers, true_ends, ended)
+        columns = self._columns(observations, infos, ended, "step()")
+        rows = slice(None) if indices is None else list(indices)
+        for name, stacks in self._stacks.items():
+            columns[name] = np.concatenate([stacks[rows, 1:], columns[name][:, None]], axis=1)
+            stacks[rows] = columns[name]
+        return Steps(columns, numbers, true_ends, ended)
 
     def close(self) -> None:
         if not self.maker.is_instance:
@@ -83,8 +95,8 @@ class EnvGroup:
         self, observations: Sequence[Any], infos: Sequence[Any], ended: list[bool], call: str
     ) -> Columns:
         try:
-            columns = self.spaces.columns(observations)
-            if self.spaces.masked:
+            columns = self._frame_spaces.columns(observations)
+            if self._frame_spaces.masked:
                 columns["mask"] = self._masks(list(map(_mask_in, observations, infos)), ended)
             elif MASK_KEY in infos[0]:
                 raise UserError(
@@ -104,8 +116,8 @@ class EnvGroup:
 
     def _masks(self, masks: list[Any], ended: list[bool]) -> np.ndarray:
         """Once an episode is over, environments often leave the mask out or empty."""
-        anything = np.ones(self.spaces.n_actions, bool)
-        column = self.spaces.mask_column(
+        anything = np.ones(self._frame_spaces.n_actions, bool)
+        column = self._frame_spaces.mask_column(
             [
                 anything if end and mask is None else mask
                 for mask, end in zip(masks, ended, strict=True)

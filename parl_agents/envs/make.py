@@ -1,5 +1,6 @@
 """Makes environments from what users pass: an id, a reference, a class, a factory, an object."""
 
+import copy
 import dataclasses
 import functools
 import importlib
@@ -26,7 +27,13 @@ def make_env(
     max_episode_steps: int | None = None,
 ) -> gymnasium.Env[Any, Any]:
     """One environment with Gymnasium's interface, wrapped as training wraps it."""
-    return EnvMaker(env, dict(env_kwargs or {}), frame_stack, max_episode_steps)()
+    made = EnvMaker(env, dict(env_kwargs or {}), max_episode_steps=max_episode_steps)()
+    if frame_stack == 1:
+        return made
+    copying: Any = wrappers.TransformObservation(
+        made, copy.deepcopy, None
+    )  # It may reuse its array.
+    return wrappers.FrameStackObservation(copying, frame_stack)
 
 
 def is_plain_id(env: Any) -> bool:
@@ -42,7 +49,7 @@ def is_atari(name: str) -> bool:
 class EnvMaker:
     env: Any
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
-    frame_stack: int = 1
+    frame_stack: int = 1  # EnvGroup stacks the frames, once it has checked them.
     max_episode_steps: int | None = None
 
     @property
@@ -54,11 +61,7 @@ class EnvMaker:
 
     def __call__(self) -> gymnasium.Env[Any, Any]:
         env = adapt(self._bare(self.kwargs))
-        if self.max_episode_steps:
-            env = wrappers.TimeLimit(env, self.max_episode_steps)
-        return (
-            wrappers.FrameStackObservation(env, self.frame_stack) if self.frame_stack > 1 else env
-        )
+        return wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
     def rendering(self) -> "EnvMaker":
         """The same, but asked for RGB frames if it has a `render_mode` to ask through."""
@@ -121,10 +124,10 @@ def _make_registered(name: str, kwargs: dict[str, Any], max_episode_steps: int |
             f"Unknown environment '{name}'. {error}{hint}\n"
             "Name a Gymnasium id, module:id or FILE.py:Class."
         ) from error
-    except TypeError as error:
+    except Exception as error:
         if not kwargs:
             raise
-        raise UserError(f"{name} does not take these env_kwargs: {error}") from error
+        raise UserError(f"{name} fails with these env_kwargs: {error!r}") from error
 
 
 def _is_in_old_registry(gym: Any, name: str) -> bool:

@@ -97,3 +97,4 @@ named:
     n_step: 3
     noisy: true
     quantiles: 16
+    td_loss: huber

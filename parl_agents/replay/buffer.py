@@ -56,6 +56,7 @@ class ReplayBuffer:
         self._steps_added = 0
         self._appended: list[tuple[Any, ...]] = []
         self._expected_obs: bytes | None = None
+        self._mask_count: int | None = None
         self._age = 0
 
     def __len__(self) -> int:
@@ -80,7 +81,9 @@ class ReplayBuffer:
 
     def add(self, chunk: Chunk) -> None:
         if not self._ring.columns:
-            first = [{k: v[0, 0] for k, v in part.items()} for part in (chunk.obs, chunk.extras)]
+            first = [
+                {k: v[0, 0] for k, v in part.items()} for part in (chunk.next_obs, chunk.extras)
+            ]
             self.allocate(*first)
         for slots in self._ring.write(chunk):
             if self._priorities:
@@ -96,12 +99,18 @@ class ReplayBuffer:
         next_obs: Any,
         terminated: bool,
         truncated: bool = False,
+        next_mask: Any = None,
     ) -> None:
         """Store one step. An `obs` that is not the last `next_obs` also starts a new episode."""
         obs, next_obs = _own_copy(obs), _own_copy(next_obs)
         self._age = self._age + 1 if obs.tobytes() == self._expected_obs else 0
         self._expected_obs = None if terminated or truncated else next_obs.tobytes()
-        self._appended.append((obs, int(action), float(reward), next_obs, terminated, self._age))
+        masks = () if next_mask is None else (np.array(next_mask, bool),)
+        if self._mask_count not in (None, len(masks)):
+            raise UserError("Pass next_mask with every step, or with none.")
+        self._mask_count = len(masks)
+        step = (obs, int(action), float(reward), next_obs, terminated, self._age, *masks)
+        self._appended.append(step)
         if len(self._appended) == _MAX_APPENDED:
             self._store_appended()
 
@@ -119,7 +128,7 @@ class ReplayBuffer:
         return Sample(batch, slots, owner)
 
     def sample_batch(self, batch_size: int) -> tuple[np.ndarray, ...]:
-        """obs, action, reward, next_obs and terminated: the arguments of `agent.learn`."""
+        """The arguments of `agent.learn`: obs, action, reward, next_obs, terminated, any mask."""
         if self.n_step > 1 or self.prioritized or self.sequence_length:
             raise UserError(
                 "Five arrays cannot carry n-step returns, priorities or sequences. "
@@ -127,7 +136,8 @@ class ReplayBuffer:
             )
         batch = self.sample(batch_size, gamma=1.0).batch
         terminated = batch["discount"] == 0
-        return batch["obs"], batch["action"], batch["reward"], batch["next_obs"], terminated
+        mask = [batch["next_mask"]] if "next_mask" in batch else []
+        return batch["obs"], batch["action"], batch["reward"], batch["next_obs"], terminated, *mask
 
     def update_priorities(self, sample: Sample, errors: np.ndarray) -> None:
         """A sequence counts as 0.9 of its largest error and 0.1 of its mean, as in R2D2."""
@@ -175,10 +185,11 @@ class ReplayBuffer:
     def _store_appended(self) -> None:
         if self._appended:
             steps, self._appended = self._appended, []
-            obs, action, reward, next_obs, terminated, age = (
+            obs, action, reward, next_obs, terminated, age, *mask = (
                 np.array(values)[:, None] for values in zip(*steps, strict=True)
             )
-            self.add(Chunk({"obs": obs}, action, reward, terminated, {"obs": next_obs}, age))
+            following = dict(zip(("obs", "mask"), (next_obs, *mask), strict=False))
+            self.add(Chunk({"obs": obs}, action, reward, terminated, following, age))
 
 
 def _own_copy(obs: Any) -> np.ndarray:

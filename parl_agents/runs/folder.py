@@ -123,8 +123,9 @@ class RunFolder:
 
     def remove_drafts(self) -> None:
         """What a killed process left half written."""
-        for draft in self.best_path.parent.glob(".*.safetensors.partial"):
-            draft.unlink()
+        for pattern in (".*.safetensors.partial", ".tmp??????"):  # The second is safetensors' own.
+            for draft in self.best_path.parent.glob(pattern):
+                draft.unlink()
 
 
 def plain_settings(config: DQNConfig) -> dict[str, Any]:

@@ -40,8 +40,11 @@ def write_state(path: Path, state: dict[str, Any]) -> None:
         "crc32": str(zlib.crc32(f"{FORMAT_VERSION}{text}".encode())),
     }
     with atomically(path) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode  # safetensors swaps in a file that only its owner reads.
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)
+            draft.chmod(usual_mode)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
 

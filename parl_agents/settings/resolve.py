@@ -1,4 +1,4 @@
-"""Combines, lowest first: defaults, the environment's preset, a named preset, a file, flags."""
+"""Combines, lowest first: defaults, the environment's preset, a file, a named preset, flags."""
 
 import fnmatch
 import functools
@@ -25,8 +25,9 @@ def user_settings(
     stored = read_settings_file(Path(config_file)) if config_file else {}
     in_file = next((stored.pop(k) for k in list(stored) if canonical_name(k) == "preset"), None)
     return _layered(
-        convert(_named_preset(preset or in_file), DQNConfig),
+        convert(_named_preset(in_file), DQNConfig),
         convert(stored, DQNConfig, f" in {config_file}"),
+        convert(_named_preset(preset), DQNConfig),
         convert(given, DQNConfig),
     )
 
@@ -36,6 +37,8 @@ def resolve(chosen: Mapping[str, Any]) -> DQNConfig:
     values = _layered(preset, chosen)
     if values.get("noisy") and not chosen.keys() & _WITH_NOISE.keys():
         values |= _WITH_NOISE
+    if "lr" in chosen and "lr_end" not in chosen and preset.get("lr_end"):
+        values["lr_end"] *= chosen["lr"] / DQNConfig(**preset).lr  # It falls by the same share.
     if values.get("quantiles") and "td_loss" not in chosen:
         values["td_loss"] = "huber"
     config = DQNConfig(**values)
@@ -90,7 +93,8 @@ def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def _refuse_idle(config: DQNConfig, preset: DQNConfig) -> None:
     for name, switch in config.NEEDS.items():
-        if getattr(config, name) != getattr(preset, name) and not getattr(config, switch):
+        usual = (getattr(preset, name), getattr(DQNConfig(), name))
+        if getattr(config, name) not in usual and not getattr(config, switch):
             raise UserError(
                 f"{name} does nothing without {switch}. Set {switch} too, or drop {name}."
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from parl_agents.envs import EnvGroup
-from parl_agents.evaluation import Evaluation, copies_for, play, report_cut
+from parl_agents.evaluation import Evaluation, evaluation_envs, play, report_cut
 from parl_agents.experience import Episode
 from parl_agents.seeding import Purpose, Seeds
 from parl_agents.settings.schema import RunConfig
@@ -61,7 +61,7 @@ class Judge:
     def _play(self, seeds: list[int], before_step: Callable[[], None]) -> list[Episode]:
         maker, config = self._source.envs.maker, self._config
         if self._envs is None:
-            self._envs = EnvGroup(maker, copies_for(maker, config.eval_episodes))
+            self._envs = evaluation_envs(maker, config.eval_episodes)
         played = play(self._agent, self._envs, seeds, config.eval_max_steps, before_step)
         if self._envs.envs[0].unwrapped is self._source.envs.envs[0].unwrapped:
             self._source.rebuild()  # There is only one object, and it was in a training episode.

@@ -95,11 +95,6 @@ class Loop:
             self._solved = True
             say("The run stopped because it was solved. To train on, add --no-stop-when-solved.")
         self._source.load_state_dict(state["source"])
-        if lost := self._source.rebuild():
-            say(
-                f"The environment does not repeat itself from its reset seed, so {lost} running "
-                "episode(s) start afresh. The run goes on soundly, but not bit for bit."
-            )
 
     def _steps_until_event(self) -> int:
         config, steps = self._config, self._learner.steps

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from parl_agents.console import say
 from parl_agents.envs import EnvGroup
 from parl_agents.errors import NonFiniteError
 from parl_agents.experience import Chunk, Episode
-from parl_agents.seeding import Purpose, Seeds
+from parl_agents.seeding import Purpose, Seeds, borrowed_globals, global_state, set_global_state
 from parl_agents.spaces import Columns
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class LocalSource:
         self._agent = agent
         self._seeds = Seeds(seed, Purpose.TRAINING_EPISODES)
         self._episodes_started = 0
+        self._told = False
         self._obs = envs.spaces.example(len(envs))
         self._state = np.zeros((len(envs), agent.state_size), np.float32)
         self._reset_seeds = [0] * len(envs)
@@ -64,12 +66,18 @@ class LocalSource:
         observation = {k: v[0, 0] for k, v in self._newest_frames([self._obs]).items()}
         return observation, {"state": self._state[0]} if self._agent.state_size else {}
 
-    def rebuild(self) -> int:
-        """Bring each copy back to where it was, or start it afresh. Returns how many were not."""
-        lost = [copy for copy in range(len(self.envs)) if not self._replay_episode(copy)]
+    def rebuild(self) -> None:
+        """Bring each copy back to where it was or, failing that, start it afresh."""
+        with borrowed_globals(0):
+            lost = [copy for copy in range(len(self.envs)) if not self._replay_episode(copy)]
         for copy in lost:
             self._start_episode(copy)
-        return len(lost)
+        if lost and not self._told:
+            self._told = True
+            say(
+                "The environment does not repeat itself from its reset seed, so a running episode "
+                "starts afresh after a resume or, if it is one object, after a progress check."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -80,6 +88,7 @@ class LocalSource:
             "actions": np.concatenate(self._actions, dtype=np.int32),
             "ages": list(map(len, self._actions)),
             "totals": self._totals,
+            "global_generators": global_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -89,6 +98,8 @@ class LocalSource:
         parts = np.split(state["actions"], np.cumsum(state["ages"])[:-1])
         self._actions = [array.array("i", part.tolist()) for part in parts]
         self._totals = state["totals"]
+        set_global_state(state["global_generators"])
+        self.rebuild()
 
     def _step(self, finished: list[Episode]) -> tuple[Any, ...]:
         obs, state, ages = self._obs, self._state, list(map(len, self._actions))

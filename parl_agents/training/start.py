@@ -3,12 +3,10 @@
 import contextlib
 import copy
 import dataclasses
-import random
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-import numpy as np
 
 from parl_agents.console import say
 from parl_agents.devices import choose_device
@@ -19,6 +17,7 @@ from parl_agents.loading import read_policy, stored_spaces
 from parl_agents.parts import Parts, own_parts
 from parl_agents.runs.curve import Curve
 from parl_agents.runs.folder import RunFolder
+from parl_agents.seeding import seed_globals
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.training.judge import Judge
 from parl_agents.training.loop import Loop
@@ -92,9 +91,7 @@ def train(
 
 
 def _assemble(plan: Plan, cleanup: contextlib.ExitStack) -> tuple[LocalSource, "DQNLearner"]:
-    # Users' environments and models often draw from these.
-    random.seed(plan.config.seed)
-    np.random.seed(plan.config.seed % 2**32)  # noqa: NPY002
+    seed_globals(plan.config.seed)
     envs = EnvGroup(plan.parts.env_maker(plan.config), plan.config.num_envs)
     cleanup.callback(envs.close)
     envs.check()
@@ -105,11 +102,13 @@ def _assemble(plan: Plan, cleanup: contextlib.ExitStack) -> tuple[LocalSource, "
         require_same_spaces(stored_spaces(start), envs.spaces)
 
     # Only now is Paddle loaded, so that mistakes above are answered at once.
-    from parl_agents.agents.build import build_agent, fit_to_parts, probe_model
+    from parl_agents.agents.build import build_agent, probe_model
+    from parl_agents.agents.fit import fit_to_algorithm, fit_to_classes
     from parl_agents.training.dqn_learner import DQNLearner
 
-    config = plan.config = fit_to_parts(plan.config, plan.parts, plan.chosen)
+    config = fit_to_classes(plan.config, plan.parts, plan.chosen)
     agent = build_agent(config, envs.spaces, plan.parts)
+    config = plan.config = agent.config = fit_to_algorithm(config, agent.alg, plan.chosen)
     device, reason = choose_device(config.device, probe_model(agent, config))
     if "algorithm" in own_parts(config):
         _rehearse(config, envs, plan.parts)
@@ -143,6 +142,8 @@ def _rehearse(config: DQNConfig, envs: EnvGroup, parts: Parts) -> None:
 def _finish(loop: Loop, learner: "DQNLearner", judge: Judge, plan: Plan) -> dict[str, Any]:
     loop.run()
     agent, verdict = learner.agent, None
+    if not agent.alg.updates and not loop.stop():
+        say(f"The run made no update: learning_starts is {plan.config.learning_starts:,}.")
     if plan.config.eval_episodes:
         with contextlib.suppress(StoppedError):
             verdict = judge.verdict(loop.stop.raise_if_made).mean_return

@@ -1,0 +1,124 @@
+"""Turns what users pass to `predict` and `learn` into checked columns."""
+
+import math
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from parl_agents.errors import NonFiniteError, UserError
+from parl_agents.spaces import Columns, Spaces, mask_inside
+
+_ZERO = np.float32(0)
+
+
+class Inputs:
+    """Without `spaces`, observations are float32 arrays, and `values_for` shows what fits."""
+
+    def __init__(
+        self, spaces: Spaces | None, values_for: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        self._spaces = spaces
+        self._values_for = values_for
+        self._is_single: dict[tuple[int, ...], bool] = {}
+        self._actions: range | None = None
+        if spaces:
+            self._actions = range(spaces.first_action, spaces.first_action + spaces.n_actions)
+
+    def observations(self, obs: Any, mask: Any = None) -> tuple[Columns, bool]:
+        """The columns of one observation or of a sequence of them, and whether it was one."""
+        if self._spaces:
+            single = self._spaces.is_one(obs)
+            rows = [obs] if single else obs
+            columns = self._spaces.columns(rows)
+            if mask is None and mask_inside(rows[0]) is not None:
+                return columns | {
+                    "mask": self._spaces.mask_column(list(map(mask_inside, rows)))
+                }, single
+        else:
+            array = _floats(obs, "obs")
+            if (single := self._is_single.get(array.shape)) is None:  # type: ignore[assignment]
+                single = self._is_single[array.shape] = self._probe(array)
+            columns = {"obs": array[None] if single else array}
+        if mask is not None:
+            columns["mask"] = self._mask([mask] if single else mask, rows_of(columns))
+        return columns, single
+
+    def steps(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        next_mask: Any,
+        gamma: float,
+    ) -> Columns:
+        now, _ = self.observations(obs)
+        following, _ = self.observations(next_obs, next_mask)
+        now.pop("mask", None)
+        actions = np.asarray(action).ravel()
+        assert self._actions is not None
+        if wrong := [one for one in set(actions.tolist()) if one not in self._actions]:
+            first, last = self._actions[0], self._actions[-1]
+            raise UserError(f"Actions go from {first} to {last}, but got {wrong[0]}.")
+        batch = now | {f"next_{name}": column for name, column in following.items()}
+        batch["action"] = actions.astype(np.int64, copy=False)
+        batch["reward"] = _floats(reward, "reward").ravel()
+        batch["discount"] = np.where(terminated, _ZERO, np.float32(gamma)).ravel()
+        for name, array in batch.items():
+            if len(array) != len(actions):
+                sizes = ", ".join(f"{name} {len(array)}" for name, array in batch.items())
+                raise UserError(
+                    f"learn() takes arrays with one row for each step, but got: {sizes}."
+                )
+            if array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array)):
+                raise NonFiniteError(f"`{name}` holds NaN or infinity. Nothing was learned.")
+        return batch
+
+    def conform(self, batch: Columns) -> None:
+        """Give the observations from a buffer that was filled by hand the types that are needed."""
+        types = {leaf.name: leaf.dtype for leaf in self._spaces.leaves} if self._spaces else {}
+        for name in ("obs", "next_obs"):
+            if name in batch:
+                batch[name] = batch[name].astype(types.get("obs", "float32"), copy=False)
+
+    def _mask(self, masks: Any, rows: int) -> np.ndarray:
+        assert self._actions is not None
+        column = np.asarray(masks, bool)
+        if column.shape != (rows, len(self._actions)):
+            raise UserError(
+                f"Expected a mask of {len(self._actions)} flags for each of {rows} observation(s), "
+                f"but got shape {column.shape}."
+            )
+        return column
+
+    def _probe(self, array: np.ndarray) -> bool:
+        """It is a batch if the model gives a row of values for each of its rows."""
+        failure: object = "it gave another number of rows"
+        for single in (False, True) if array.ndim > 1 else (True,):
+            batch = array[None] if single else array
+            try:
+                values = self._values_for(batch)
+            except Exception as error:
+                failure = str(error).strip()[:300]
+                continue
+            if values.ndim == 2 and len(values) == len(batch):
+                self._actions = range(values.shape[1])
+                return single
+        raise UserError(f"The model cannot take observations of shape {array.shape}: {failure}")
+
+
+def rows_of(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def _floats(values: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float32)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"Expected `{name}` to be an array of numbers, but got {reprlib.repr(values)}. "
+            "(Gymnasium's reset() returns the observation and a dict.)"
+        ) from None
