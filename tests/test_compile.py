@@ -276,6 +276,13 @@ def test_a_loss_that_reads_the_update_count_sees_it_move():
     for _ in range(12):
         twins.check()
 
+    def learn_a_round(agent):
+        replay = ReplayBuffer(100, seed=0)
+        replay.append([1, 2, 3, 4], 0, 5.0, [0, 0, 0, 0], True)
+        return agent.learn_from(replay, 8, updates=3)
+
+    twins.check(learn=learn_a_round)
+
 
 def test_a_wrong_translation_is_caught_on_the_first_batch(monkeypatch, capsys):
     monkeypatch.setitem(operators.RULES, "huber_loss_grad", lambda op, residual, g: [g, g])

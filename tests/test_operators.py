@@ -87,6 +87,10 @@ CASES = {
     "strided_convolution": through(
         nn.Conv2D(1, 3, 3, stride=2, padding=1), lambda x: x[None, None]
     ),
+    "deep_convolution": through(
+        nn.Conv2D(16, 3, (2, 3), stride=(1, 2)),
+        lambda x: (paddle.arange(128.0).reshape([8, 16, 1, 1]) * x).sin(),
+    ),
     "pooling": lambda x: F.max_pool2d(x.reshape([2, 1, 4, 6]), 3, stride=2, padding=1),
     "embedding": through(nn.Embedding(8, 3), lambda x: x.argmax(1)),
     "layer_norm": through(frozen(nn.LayerNorm(8))),

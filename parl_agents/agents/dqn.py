@@ -94,6 +94,11 @@ class DQNAgent(Agent):
         """Where the latest update ran."""
         return "compiled" if self._update.compiled else "eager"
 
+    @property
+    def _syncs_as_dqn(self) -> bool:
+        own = type(self.alg)
+        return own.sync_target is DQN.sync_target and own.target_share is DQN.target_share
+
     def sample(self, obs: Any, mask: Any = None) -> Any:
         """An exploring action for one observation, or an array of them for a batch."""
         return self._answer(obs, mask, explore=True)
@@ -165,7 +170,8 @@ class DQNAgent(Agent):
                 self.alg.preprocess.observe(sample.batch)
             for start in range(0, batch_size * count, batch_size):
                 rows = slice(start, start + batch_size) if count > 1 else slice(None)
-                outputs = self._learn({name: array[rows] for name, array in sample.batch.items()})
+                batch = {name: array[rows] for name, array in sample.batch.items()}
+                outputs = self._learn(batch, follows=start > 0 and self._syncs_as_dqn)
                 loss = outputs["loss"]
                 losses.append(loss.item() if isinstance(loss, np.ndarray) else loss)
             if replay.prioritized:
@@ -188,7 +194,7 @@ class DQNAgent(Agent):
         self.sync_target()
 
     def sync_target(self, share: float = 1.0) -> None:
-        if self._update.compiled and type(self.alg).sync_target is DQN.sync_target:
+        if self._update.compiled and self._syncs_as_dqn:
             self._mirror.blend(self.alg.model, self.alg.target_model, share)
         elif share == 1:
             self.alg.sync_target()
@@ -215,7 +221,7 @@ class DQNAgent(Agent):
             self, Path(save_path), names, input_shape_list, input_dtype_list, ["q"]
         )
 
-    def _learn(self, batch: Columns) -> dict[str, Any]:
+    def _learn(self, batch: Columns, follows: bool = False) -> dict[str, Any]:
         if self._first_action:
             batch["action"] = batch["action"] - self._first_action
         if self._noise_size:
@@ -223,7 +229,7 @@ class DQNAgent(Agent):
         if overrides_learn(type(self.alg)):
             outputs = self._update.step_eagerly(self._learn_as_in_parl, batch)
         else:
-            outputs = self._update(batch)
+            outputs = self._update(batch, follows)
         self.alg.updates += 1
         if share := self.alg.target_share():
             self.sync_target(share)
@@ -239,7 +245,7 @@ class DQNAgent(Agent):
         return {"loss": 0.0 if loss is None else loss[0] if isinstance(loss, tuple) else loss}
 
     def _finite_loss(self, outputs: dict[str, Any]) -> float:
-        loss = float(to_array(outputs["loss"]).item())
+        loss = to_array(outputs["loss"]).item()
         if not math.isfinite(loss):
             raise NonFiniteError(
                 f"The loss is {loss} at update {self.alg.updates}. Look for NaN or infinity in "

@@ -55,15 +55,16 @@ class Inputs:
         next_mask: Any,
         gamma: float,
     ) -> Columns:
-        now, _ = self.observations(obs)
+        batch, _ = self.observations(obs)
         following, _ = self.observations(next_obs, next_mask)
-        now.pop("mask", None)
+        batch.pop("mask", None)
         actions = np.asarray(action).ravel()
         assert self._actions is not None
         if wrong := [one for one in set(actions.tolist()) if one not in self._actions]:
             first, last = self._actions[0], self._actions[-1]
             raise UserError(f"Actions go from {first} to {last}, but got {wrong[0]}.")
-        batch = now | {f"next_{name}": column for name, column in following.items()}
+        for name, column in following.items():
+            batch["next_" + name] = column
         batch["action"] = actions.astype(np.int64, copy=False)
         batch["reward"] = _floats(reward, "reward").ravel()
         batch["discount"] = np.where(terminated, _ZERO, np.float32(gamma)).ravel()

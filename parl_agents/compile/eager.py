@@ -27,7 +27,7 @@ def to_tensors_in_one_copy(columns: Columns, place: paddle.CUDAPlace) -> Tensors
 
 
 def to_array(value: paddle.Tensor | np.ndarray | float) -> np.ndarray:
-    return value.numpy() if isinstance(value, paddle.Tensor) else np.asarray(value)
+    return value.numpy() if hasattr(value, "numpy") else np.asarray(value)
 
 
 def to_floats(values: list[paddle.Tensor | float]) -> list[float]:

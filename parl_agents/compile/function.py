@@ -163,13 +163,22 @@ class Update(Function):
         self._algorithm = algorithm
         super().__init__(algorithm.objective, algorithm.model, "Learning", enabled)
         self._bound_optimizer = algorithm.optimizer
+        self._last: Program | None = None
 
-    def __call__(self, columns: Columns) -> dict[str, Any]:
-        """The named outputs. Eagerly they stay tensors, so that a GPU is not made to wait."""
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_last": None}
+
+    def __call__(self, columns: Columns, follows: bool = False) -> dict[str, Any]:
+        """The named outputs. Eagerly they stay tensors, so that a GPU is not made to wait.
+
+        `follows` promises the last call's shapes, and that only `updates` has changed since.
+        """
         if self._algorithm.optimizer is not self._bound_optimizer:
             self._bound_optimizer = self._algorithm.optimizer
             self._variants.clear()
-        program = self._program(columns)
+        program = self._last
+        if not (follows and program and "updates" not in program.watched_names):
+            program = self._last = self._program(columns)
         if program is None:
             return self.step_eagerly(self._algorithm.update, columns)
         outputs = program.run(columns)

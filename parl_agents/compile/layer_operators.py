@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from parl_agents.compile.graph import UntraceableError, Value
 from parl_agents.compile.operators import Op, require, rule, sum_to
@@ -56,11 +57,36 @@ def _window(op: Op, kernel: Sequence[int]) -> dict[str, Any]:
     return {"strides": op.strides, "pads": [*paddings, *paddings]}
 
 
+def _channels_last(x: Value) -> Value:
+    return x.op("Transpose", perm=[0, 2, 3, 1])
+
+
+def _patches(op: Op, x: Value, weight: Value, out_shape: tuple[int, ...]) -> Value | None:
+    """Each window as a row, [B * rows * columns, kH * kW * C], where that pays.
+
+    ONNX Runtime convolves image by image, which is slow for a batch of small, deep maps. One
+    product over all their patches is up to five times faster.
+    """
+    (batch, channels, height, width), kernel = x.shape, weight.shape[2:]
+    plain = op.groups == 1 and op.dilations == [1, 1] and not any(_window(op, kernel)["pads"])
+    if not (plain and batch >= 8 and channels >= 16 and math.prod(out_shape[2:]) <= 128):
+        return None
+    cells = np.arange(height * width).reshape(height, width)
+    windows = sliding_window_view(cells, kernel)[:: op.strides[0], :: op.strides[1]]
+    pixels = _channels_last(x).reshape([batch, height * width, channels])
+    rows = pixels.op("Gather", windows.ravel().tolist(), axis=1)
+    return rows.reshape([-1, math.prod(weight.shape[1:])])
+
+
 @rule("conv2d")
 def _conv(op: Op, x: Value, weight: Value) -> Value:
-    return x.op(
-        "Conv", weight, dilations=op.dilations, group=op.groups, **_window(op, weight.shape[2:])
-    )
+    patches = None if op.graph.open_rows else _patches(op, x, weight, op.shape)
+    if patches is None:
+        window = _window(op, weight.shape[2:])
+        return x.op("Conv", weight, dilations=op.dilations, group=op.groups, **window)
+    batch, filters, *size = op.shape
+    out = patches.op("Gemm", _channels_last(weight).reshape([filters, -1]), transB=1)
+    return out.reshape([batch, *size, filters]).op("Transpose", perm=[0, 3, 1, 2])
 
 
 @rule("conv2d_grad")
@@ -75,6 +101,11 @@ def _conv_grad(op: Op, x: Value, weight: Value, gradient: Value) -> list[Value]:
         )
     ]
     dx = gradient.op("ConvTranspose", weight, output_padding=unread, **window)
+
+    if patches := _patches(op, x, weight, gradient.shape):
+        filters, channels = weight.shape[:2]
+        dw = _channels_last(gradient).reshape([-1, filters]).op("Gemm", patches, transA=1)
+        return [dx, dw.reshape([filters, *kernel, channels]).op("Transpose", perm=[0, 3, 1, 2])]
 
     # The weights' gradient is a convolution too, once batch and channels swap roles.
     def swapped(value: Value) -> Value:

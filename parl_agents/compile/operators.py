@@ -225,7 +225,9 @@ def sum_to(x: Value, shape: tuple[int, ...], target: tuple[int, ...]) -> Value:
     axes = [axis for axis, size in enumerate(shape) if size != padded[axis]]
     if axes == [0] and len(shape) == 2:
         # A bias's gradient. A product with ones is several times faster than ReduceSum here.
-        x = x.graph.constant(np.ones((1, shape[0]), x.dtype)).op("MatMul", x)
+        x = x.graph.constant(np.ones(shape[0], x.dtype)).op("MatMul", x)
+        if len(target) == 1:
+            return x
     elif axes:
         x = x.op("ReduceSum", axes)
     return x.reshape(target)

@@ -67,6 +67,7 @@ class Program:
         self._graph = Graph()
         self._memory: dict[str, np.ndarray] = {}
         self.state = PythonState(function, *([optimizer.transform] if optimizer else []))
+        self.watched_names = frozenset(self.state.keys)
         captured = self._capture(varying)
         inputs = {
             name: self._input(name, np.array(array, order="C")) for name, array in example.items()
@@ -145,7 +146,7 @@ class Program:
         parts = [
             graph.constant(np.zeros(math.prod(p.shape), numpy_type(p)))
             if g is None
-            else g.reshape([-1])
+            else (g if len(g.shape) == 1 else g.reshape([-1]))
             for p, g in zip(optimizer.parameters, gradients, strict=True)
         ]
         gradient = graph.node("Concat", *parts, axis=0)
