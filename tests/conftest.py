@@ -32,8 +32,9 @@ needs_compiler = pytest.mark.skipif(not paddle_can_trace(), reason="this Paddle 
 
 
 @pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
+def in_empty_folder_and_seeded(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    sys.modules["paddle"].seed(0)
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import paddle
 import pytest
 from conftest import random_steps
 
-from parl_agents import DQNAgent
+from parl_agents import DQNAgent, ReplayBuffer
 from parl_agents.algorithms import DQN, Adam, Batch
 from parl_agents.algorithms.dqn import quantile_loss
 from parl_agents.algorithms.optimizers import clip_by_norm
-from parl_agents.compile.eager import to_tensors_in_one_copy
+from parl_agents.compile.eager import to_floats, to_tensors_in_one_copy
 from parl_agents.models import Model, QNetwork
 from parl_agents.schedules import Schedule
 
@@ -148,3 +148,23 @@ def test_one_copy_to_a_device_keeps_values_shapes_and_types():
     }
     for name, tensor in to_tensors_in_one_copy(columns, paddle.CPUPlace()).items():
         np.testing.assert_array_equal(tensor.numpy(), columns[name], strict=True)
+
+
+def test_the_route_of_a_gpu_copies_once_a_batch_and_reads_nothing_back(monkeypatch):
+    model = QNetwork(4, 2, dueling=True, noisy=True, quantiles=3)
+    agent, replay = DQNAgent(DQN(model, target_tau=0.1), compile=False), ReplayBuffer(99, n_step=3)
+    for step in zip(*random_steps(np.random.default_rng(0)), strict=True):
+        replay.append(*step)
+    calls = []
+
+    def counted(name, original):
+        return lambda *args, **kwargs: calls.append(name) or original(*args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("parl_agents.compile.function.to_tensors", to_tensors_in_one_copy)
+        patch.setattr(paddle, "to_tensor", counted("copy", paddle.to_tensor))
+        for name in ("numpy", "item", "tolist", "__bool__", "__float__", "__int__", "__array__"):
+            patch.setattr(paddle.Tensor, name, counted(name, getattr(paddle.Tensor, name)))
+        losses, _ = agent.update_from(replay, batch_size=8, updates=5)
+    assert calls == ["copy"] * 5
+    assert np.isfinite(to_floats(losses)).all()

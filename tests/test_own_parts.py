@@ -230,11 +230,13 @@ class Net(parl.Model):
     def forward(self, obs):
         return self.layer(obs)
 
+paddle.seed(0)
 env = CompatWrapper(gym.make("CartPole-v1"))
+env.seed(0)
 env.reset()
 obs, one = paddle.to_tensor(env.step(0)[0][None]), paddle.ones([1, 1])
 algorithm = DQN(Net(), gamma=0.9, lr=0.01)
-losses = [float(algorithm.learn(obs, one.astype("int32"), one, obs, one)) for _ in range(200)]
+losses = [float(algorithm.learn(obs, one.astype("int32"), one, obs, one)) for _ in range(600)]
 print(losses[-1] < 1e-4, calc_discount_sum_rewards([1, 1], 0.5).tolist())
 """
     assert succeed("-c", program).stdout.strip() == "True [1.5, 1.0]"
@@ -267,7 +269,7 @@ def test_one_observation_and_a_batch_are_told_apart_for_any_model():
 def test_a_hand_written_loop_masks_its_targets():
     agent, replay = (
         DQNAgent(DQN(QNetwork(1, 2), gamma=0.5, lr=0.01, target_tau=0.2)),
-        pa.ReplayBuffer(100),
+        pa.ReplayBuffer(100, seed=0),
     )
     replay.append([0], 0, 1.0, [0], False, True, next_mask=[1, 0])
     replay.append([0], 1, 10.0, [0], True, next_mask=[1, 1])

@@ -99,7 +99,7 @@ def _parl_trouble() -> str | None:
     if version == PARL_VERSION:
         return None
     found = f"PARL is {version}, and {PARL_VERSION} is needed" if version else "PARL is missing"
-    return f"{found}. Only PARL's own programs and --cluster need it.\n{_reinstall_advice('PARL')}"
+    return f"{found}. Only PARL's own programs need it.\n{_reinstall_advice('PARL')}"
 
 
 def _reinstall_advice(label: str) -> str:

@@ -170,7 +170,7 @@ class Loop:
         return {
             "config": plain_settings(self._config),
             "spaces": msgspec.to_builtins(agent.spaces),
-            "backend": agent.backend,
+            "backend": agent.backend if agent.alg.updates else None,
             "agent": agent.state_dict(),
         }
 

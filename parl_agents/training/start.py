@@ -147,7 +147,7 @@ def _finish(loop: Loop, learner: "DQNLearner", judge: Judge, plan: Plan) -> dict
     if plan.config.eval_episodes:
         with contextlib.suppress(StoppedError):
             verdict = judge.verdict(loop.stop.raise_if_made).mean_return
-    if plan.checkpoint and plan.checkpoint["backend"] != agent.backend:
+    if plan.checkpoint and plan.checkpoint["backend"] not in (None, agent.backend):
         say(f"The run went on {agent.backend}, unlike before, so not bit for bit.")
     return {
         "steps": learner.steps,
