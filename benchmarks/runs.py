@@ -6,7 +6,10 @@ import shlex
 import statistics
 from pathlib import Path
 
+import gymnasium
 from measure import ROOT, Measured, header, measure, ours, peer, row
+
+from parl_agents.seeding import Purpose, Seeds
 
 ZOO = json.loads(Path(__file__).with_name("zoo.json").read_bytes())
 FIRST_SEED = 1000  # The presets were tuned on seeds below 100.
@@ -89,6 +92,22 @@ def defaults(_: argparse.Namespace) -> None:
         "Fetch": [f"{ROOT / 'examples' / 'own_parts.py'}:Fetch", "--target-return", 0.8],
     }.items():
         row(name, *outcome([ours("--env", *flags, "--seed", seed) for seed in seeds(5)]))
+    best = statistics.fmean(map(best_taxi_return, seeds(5)))
+    print(f"\nOn the same Taxi episodes, the optimal policy's mean return is {best:.2f}.")
+
+
+def best_taxi_return(seed: int) -> float:
+    """By value iteration, on the episodes that judge the run with this seed."""
+    env = gymnasium.make("Taxi-v4")
+    moves = env.unwrapped.P  # State -> action -> [(1.0, next state, reward, ends)].
+    values = dict.fromkeys(moves, 0.0)
+    for _ in range(50):
+        for state, actions in moves.items():
+            values[state] = max(
+                r + (not ends) * values[to] for ((_, to, r, ends),) in actions.values()
+            )
+    episodes = Seeds(seed, Purpose.EVALUATION)
+    return statistics.fmean(values[env.reset(seed=episodes[index])[0]] for index in range(100))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from tasks import Cue, Guess, Tempting, Walk
 
 import parl_agents as pa
 from parl_agents.algorithms import DQN, Adam
+from parl_agents.loading import read_policy
 from parl_agents.models import Model
 from parl_agents.runs import state_file
 from parl_agents.runs.folder import RunFolder
@@ -43,9 +44,7 @@ def assert_same_run(first, second):
     states = [RunFolder(run).read_latest(["agent", "learner", "source"]) for run in (first, second)]
     assert same(*states)
     assert metrics(first) == metrics(second)
-    assert same(
-        *(pa.loading.read_policy(RunFolder(run), "best")["agent"] for run in (first, second))
-    )
+    assert same(*(read_policy(RunFolder(run), "best")["agent"] for run in (first, second)))
 
 
 class Regularised(Model):
@@ -319,3 +318,9 @@ def test_a_run_never_imports_the_code_that_it_names():
         assert f"parl-agents {' '.join(command)} --env mine.py:Walk" in result.stderr
     assert pa.load("a").predict([0, 0]) in (-1, 0, 1)
     assert not Path("imported").exists()
+
+
+def test_resuming_does_not_ask_for_the_buffers_memory_twice(monkeypatch):
+    quick_train(Walk, out="a", steps=3000, buffer_size=3000, learning_starts=3000)
+    monkeypatch.setattr("parl_agents.memory.available_bytes", lambda: 50_000)
+    assert pa.train(env=Walk, resume="a", steps=3010).summary["steps"] == 3010

@@ -41,6 +41,10 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
     assert from_file(TEXT.replace("\n", newline).encode(encoding)) == MEANT
 
 
+def test_spaces_pasted_from_a_web_page_are_spaces():
+    assert from_file(TEXT.replace(": ", ":\N{NO-BREAK SPACE}")) == MEANT
+
+
 @pytest.mark.parametrize(
     ("name", "typed", "value"),
     [
@@ -105,6 +109,7 @@ def test_a_bad_setting_is_refused_before_anything_is_written(settings, message):
         ("lr: 1\nlr: 2", "line 2.*duplicate"),
         ("n_step: 1\nN-Step: 2", "twice"),
         ("lr：0.1", "ASCII colon"),
+        ("\n", "holds no settings"),
         ("gamma: 0,9", "gamma in settings.yaml must be"),
         ("lr: !!python/object/apply:os.getcwd []", "line 1"),
         ("env_kwargs: " + "[" * 500, "levels"),

@@ -8,6 +8,7 @@ This is the only module that uses Paddle's private names.
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -51,11 +52,23 @@ def numpy_type(tensor: Any) -> np.dtype:
 
 
 @contextlib.contextmanager
+def _without_native_log() -> Iterator[None]:
+    """Static mode writes warnings that do not concern the user straight to the descriptor."""
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as original:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
+@contextlib.contextmanager
 def _recording(program: Any) -> Iterator[None]:
     core = paddle.base.core
     primitive_gradients = core._is_bwd_prim_enabled()
     with (
         warnings.catch_warnings(),
+        _without_native_log(),
         paddle.base.framework._dygraph_guard(None),
         paddle.static.program_guard(program, paddle.static.Program()),
     ):

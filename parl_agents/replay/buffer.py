@@ -71,13 +71,8 @@ class ReplayBuffer:
 
     def allocate(self, observation: Columns, extras: Columns) -> None:
         """Reserve memory for observations like this one. The first `add` does so otherwise."""
-        if not self.prioritized:
-            self._ring.allocate(observation, extras)
-            return
-        from parl_agents.replay.priorities import Priorities  # Numba takes long to load.
-
-        self._ring.allocate(observation, extras, Priorities.BYTES_PER_SLOT)
-        self._priorities = Priorities(self._ring.size, self._priority_alpha)
+        self._ring.allocate(observation, extras)
+        self._clear_priorities()
 
     def add(self, chunk: Chunk) -> None:
         if not self._ring.columns:
@@ -161,14 +156,20 @@ class ReplayBuffer:
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Into a buffer that was made with the same settings, and allocated."""
+        """Into a buffer that was made with the same settings."""
         self._ring.load_state_dict(state["ring"])
         self._rng.bit_generator.state = state["rng"]
         self._steps_added = state["steps_added"]
+        self._clear_priorities()
         if self._priorities:
-            self._priorities.clear()
             self._priorities.assign(np.arange(self._ring.filled), state["priorities"])
             self._priorities.largest = state["largest_priority"]
+
+    def _clear_priorities(self) -> None:
+        if self.prioritized:
+            from parl_agents.replay.priorities import Priorities  # Numba takes long to load.
+
+            self._priorities = Priorities(self._ring.size, self._priority_alpha)
 
     def _draw(self, count: int) -> np.ndarray:
         self._store_appended()

@@ -34,8 +34,6 @@ def _locate(tree: np.ndarray, positions: np.ndarray) -> np.ndarray:
 class Priorities:
     """A slot is drawn in proportion to |error| ** alpha; a new one counts as the largest yet."""
 
-    BYTES_PER_SLOT = 32
-
     def __init__(self, size: int, alpha: float) -> None:
         self.alpha = alpha
         self.largest = 1.0
@@ -44,9 +42,6 @@ class Priorities:
 
     def assign(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         _assign(self._tree, slots.astype(np.int64).ravel(), priorities.astype(float).ravel())
-
-    def clear(self) -> None:
-        self._tree[:] = 0
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         if np.isfinite(errors).all():  # Otherwise the loss is not finite either, which is reported.

@@ -1,5 +1,6 @@
 """The storage of a replay buffer: a ring of slots for each stream, each observation once."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _BOOKKEEPING = {
     "is_terminal": bool,  # This is the observation after a true end.
     "drawable": bool,  # A step whose earlier slots, up to `lookback`, are still its own.
 }
+_BYTES_FOR_PRIORITY = 32  # At most, where there are priorities.
 
 
 class Ring:
@@ -40,16 +42,16 @@ class Ring:
         self.heads = np.full(streams, -1)  # The row, not wrapped, of each newest observation.
         self.filled = 0  # Slots from here on were never written.
 
-    def allocate(self, observation: Columns, extras: Columns, bytes_beside: int = 0) -> None:
+    def allocate(self, observation: Columns, extras: Columns) -> None:
         """Make room for slots like these, which have no batch axis."""
         slot = observation | extras | {k: np.zeros((), v) for k, v in _BOOKKEEPING.items()}
-        require_memory(
-            self.size * (sum(array.nbytes for array in slot.values()) + bytes_beside),
-            f"A replay buffer of {self.size:,} observations",
-            "Lower buffer_size.",
-        )
+        self._require_memory(sum(array.nbytes for array in slot.values()), self.size)
         self.observation_names = list(observation)
         self.columns = {k: np.zeros((self.size, *v.shape), v.dtype) for k, v in slot.items()}
+
+    def _require_memory(self, bytes_per_slot: int, slots: int) -> None:
+        what = f"A replay buffer of {self.size:,} observations"
+        require_memory(slots * (bytes_per_slot + _BYTES_FOR_PRIORITY), what, "Lower buffer_size.")
 
     def ahead(self, slots: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
         return (slots + steps * self.streams) % self.size
@@ -98,6 +100,8 @@ class Ring:
         """Takes over the state's arrays where it can, so that a full buffer is in memory once."""
         self.heads, self.filled = state["heads"], state["filled"]
         self.observation_names = state["observation_names"]
+        bytes_per_slot = sum(a.itemsize * math.prod(a.shape[1:]) for a in state["columns"].values())
+        self._require_memory(bytes_per_slot, self.size - self.filled)
         for name in list(state["columns"]):
             array = state["columns"].pop(name)
             array = array if array.flags.owndata else array.copy()

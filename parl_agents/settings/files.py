@@ -24,7 +24,7 @@ def read_settings_file(path: Path) -> dict[Any, Any]:
     text = charset_normalizer.from_bytes(path.read_bytes()).best()
     if text is None:
         raise UserError(f"{path} is not text. Save it as UTF-8.")
-    return parse_yaml(str(text), str(path))
+    return parse_yaml(str(text).replace("\N{NO-BREAK SPACE}", " "), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> dict[Any, Any]:
@@ -38,9 +38,9 @@ def parse_yaml(text: str, origin: str) -> dict[Any, Any]:
         line = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
         raise UserError(f"Cannot read {origin}{line}: {problem}. {_HOW}") from None
-    if not isinstance(content, dict | None):
+    if not isinstance(content, dict):
         raise UserError(f"{origin} holds no settings. {_HOW}")
-    return _with_python_words(content or {}, origin)
+    return _with_python_words(content, origin)
 
 
 def to_yaml(settings: dict[str, Any]) -> str:

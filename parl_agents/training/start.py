@@ -117,7 +117,8 @@ def _assemble(plan: Plan, cleanup: contextlib.ExitStack) -> tuple[LocalSource, "
     if start and not plan.checkpoint:
         agent.start_from(start["agent"])
     source, learner = LocalSource(envs, agent, config.seed), DQNLearner(agent, config)
-    learner.replay.allocate(*source.example_slot())
+    if not plan.checkpoint:
+        learner.replay.allocate(*source.example_slot())
     if not config.quiet:
         say(f"{config.algorithm} on {config.env}, seed {config.seed}. Device: {device} ({reason}).")
     return source, learner
