@@ -232,6 +232,7 @@ def test_relu_at_zero_and_elu_far_out(activation, bias):
         (lambda x: x * x.numpy().std(), "branch on data"),
         (lambda x: x + paddle.randn(x.shape), "random"),
         (lambda x: x.cumsum(1), "the operator cumsum"),
+        (lambda x: x.sum().backward(retain_graph=True) or x, "backward"),
     ],
 )
 def test_what_cannot_be_traced_runs_eagerly_and_says_why(between, reason, capsys):

@@ -55,7 +55,8 @@ def _is_library(module_name: str | None) -> bool:
 
 
 def _is_in_place(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_") and hasattr(paddle.Tensor, name)
+    marked = name.endswith("_") and not name.startswith("_")
+    return (marked or name == "backward") and hasattr(paddle.Tensor, name)
 
 
 def _names_in(code: CodeType) -> set[str]:
