@@ -65,7 +65,7 @@ class DQNAgent(Agent):
         self.spaces = spaces
         self.epsilon = epsilon
         self.epsilon_hold_steps = epsilon_hold_steps
-        self._draws = np.zeros(0)  # What decided each stream's last exploring action.
+        self._draws: np.ndarray = np.zeros(0)  # They decided each stream's last action.
         self.config: DQNConfig | None = None  # The settings of its run, if it has one.
         self.state_size: int = size_of_input(algorithm.model, "state")
         self._noise_size: int = size_of_input(algorithm.model, "noise")

@@ -48,6 +48,7 @@ class Function:
         self._parameter = model.parameters()[0]  # It tells the device.
         self._variants: dict[Any, list[Program | PythonState]] = {}
         self._varying: set[Place] = set()
+        self._reason = ""  # Why it runs eagerly. It is told once, when that first happens.
         self._told = False
         self.compiled = enabled and self._parameter.place.is_cpu_place()
         self._enabled = self.compiled
@@ -57,7 +58,10 @@ class Function:
     def __call__(self, columns: Columns) -> Columns:
         """The outputs, which may lie in buffers that the next call overwrites."""
         program = self._program(columns)
-        return program.run(columns) if program else self.eagerly(columns)
+        if program:
+            return program.run(columns)
+        self._tell()
+        return self.eagerly(columns)
 
     def __getstate__(self) -> dict[str, Any]:
         """Graphs point into this agent's memory, so a copy traces its own."""
@@ -88,7 +92,7 @@ class Function:
         variants = self._variants.get(key)
         if variants is None:
             if len(self._variants) == MAX_SHAPES:
-                self._tell(f"has met more than {MAX_SHAPES} batch shapes; those stay compiled")
+                self._reason = f"has met more than {MAX_SHAPES} batch shapes; those stay compiled"
                 self.compiled = False
                 return None
             variants = self._variants[key] = []
@@ -115,7 +119,7 @@ class Function:
             program = self._checked_program(columns)
         except UntraceableError as error:
             self.compiled = False
-            self._tell(str(error))
+            self._reason = str(error)
             try:
                 variants.append(PythonState(self._function))
             except UntraceableError:
@@ -148,12 +152,12 @@ class Function:
     def _give_up(self, reason: str) -> None:
         self._enabled = self.compiled = False
         self._variants.clear()
-        self._tell(reason)
+        self._reason = reason
 
-    def _tell(self, reason: str) -> None:
-        if not self._told:
+    def _tell(self) -> None:
+        if self._reason and not self._told:
             self._told = True
-            say(f"{self._purpose} runs in eager Paddle, not compiled: it {reason}.")
+            say(f"{self._purpose} runs in eager Paddle, not compiled: it {self._reason}.")
 
 
 class Update(Function):
@@ -187,6 +191,7 @@ class Update(Function):
 
     def step_eagerly(self, update: TensorFunction, columns: Columns) -> Tensors:
         outputs = update(to_tensors(columns, self._parameter.place))
+        self._tell()
         norm = getattr(self._algorithm.optimizer, "grad_norm", None)
         outputs = outputs if norm is None else {**outputs, "grad_norm": norm}
         return {k: v.detach() if isinstance(v, paddle.Tensor) else v for k, v in outputs.items()}
