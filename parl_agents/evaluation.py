@@ -22,7 +22,7 @@ from parl_agents.runs.gif import GifRecorder
 from parl_agents.seeding import Purpose, Seeds, borrowed_globals
 from parl_agents.settings.schema import RunConfig
 from parl_agents.spaces import Spaces
-from parl_agents.user_code import reference_to
+from parl_agents.user_code import reference_to, short_name
 
 if TYPE_CHECKING:
     from parl_agents.agents.dqn import DQNAgent
@@ -79,8 +79,8 @@ def evaluate(
     if isinstance(agent, str | os.PathLike):
         parts = Parts(algorithm, env, model)
         agent = open_run(agent, checkpoint, parts, ["evaluate"], needs_env=True)
-    maker = _maker_for(agent.config or RunConfig(env="<unknown>"), env, env_kwargs)
-    max_steps = (agent.config or RunConfig()).eval_max_steps
+    config = agent.config or RunConfig(env="<unknown>")
+    maker, max_steps = _maker_for(config, env, env_kwargs), config.eval_max_steps
     seeds = Seeds(seed, Purpose.EVALUATION)
     with contextlib.closing(evaluation_envs(maker, episodes)) as envs:
         require_same_spaces(agent.spaces, envs.spaces)
@@ -169,11 +169,8 @@ def _maker_for(config: RunConfig, env: Any, env_kwargs: dict[str, Any] | None) -
     if env is None and not is_plain_id(config.env):
         raise UserError("Pass the environment too: evaluate(agent, env).")
     maker = Parts(env=config.env if env is None else env).env_maker(config)
-    names = (
-        reference.rpartition(":")[2].strip("<>")
-        for reference in (reference_to(maker.env), config.env)
-    )
-    if env_kwargs is not None or maker.is_instance or len(set(names)) > 1:
+    is_another = short_name(reference_to(maker.env)) != short_name(config.env)
+    if env_kwargs is not None or maker.is_instance or is_another:
         maker.kwargs = env_kwargs or {}  # The run's own are meant for its own environment.
     return maker
 

@@ -10,7 +10,7 @@ from typing import Any
 from parl_agents.envs.make import EnvMaker, is_plain_id
 from parl_agents.errors import UserError
 from parl_agents.settings.schema import RunConfig
-from parl_agents.user_code import reference_to
+from parl_agents.user_code import reference_to, short_name
 
 BUILT_IN_ALGORITHMS = ("dqn",)
 
@@ -46,10 +46,11 @@ class Parts:
         own = own_parts(config)
         if missing := [name for name in needed if name in own and getattr(self, name) is None]:
             flags = part_flags({name: own[name] for name in needed if name in own})
+            keywords = ", ".join(f"{name}={short_name(own[name])}" for name in missing)
             raise UserError(
                 f"This run uses your own {' and '.join(missing)}, and a run never imports code by "
                 f"itself. Pass it again:\n  {shell_line([*command, *flags])}\n"
-                f"In Python, add {', '.join(f'{name}={_short(own[name])}' for name in missing)}."
+                f"In Python, add {keywords}."
             )
         stored = {k: None if k in own else getattr(config, k) for k in vars(self)}
         return Parts(**{k: stored[k] if v is None else v for k, v in vars(self).items()})
@@ -73,14 +74,10 @@ def part_flags(references: dict[str, str]) -> list[str]:
         for name, reference in references.items()
         for word in (
             f"--{name}",
-            f"FILE.py:{_short(reference)}" if reference[0] == "<" else reference,
+            f"FILE.py:{short_name(reference)}" if reference[0] == "<" else reference,
         )
     ]
 
 
 def shell_line(words: list[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-
-
-def _short(reference: str) -> str:
-    return reference.rpartition(":")[2].strip("<>")

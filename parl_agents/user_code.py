@@ -51,6 +51,11 @@ def reference_to(part: Any) -> str:
     return f"{file}:{named.__name__}"
 
 
+def short_name(reference: str) -> str:
+    """The class's name or the id, without the file or module that it comes from."""
+    return reference.rpartition(":")[2].strip("<>")
+
+
 def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check the path and the current folder.")

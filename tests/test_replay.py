@@ -54,6 +54,12 @@ def stack(obs, frames):
     return [max(obs - back, obs // 100 * 100) for back in reversed(range(frames))]
 
 
+def check_return(batch, row, expected):
+    """Gives the observation that the row must bootstrap from."""
+    assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == expected
+    return expected[-1]
+
+
 def replays(test):
     return settings(max_examples=60, deadline=None, derandomize=True, database=None)(
         given(
@@ -82,12 +88,7 @@ def test_transitions_match_the_reference(streams, rows, n_step, frames, prioriti
         replay.add(world.chunk(steps))
         batch = replay.sample(40, GAMMA).batch
         for row, obs in enumerate(batch["action"]):
-            reward, discount, last = world.expected(obs, n_step)
-            assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == (
-                reward,
-                discount,
-                last,
-            )
+            last = check_return(batch, row, world.expected(obs, n_step))
             assert np.ravel(batch["obs"][row]).tolist() == stack(obs, frames)
             assert np.ravel(batch["next_obs"][row]).tolist() == stack(last, frames)
 
@@ -110,12 +111,7 @@ def test_sequences_match_the_reference(streams, rows, n_step, frames, prioritize
         sample = replay.sample(10, GAMMA)
         batch, flat = sample.batch, sample.batch["obs"].reshape(-1, frames)
         for row, obs in enumerate(batch["action"]):
-            reward, discount, last = world.expected(obs, n_step)
-            assert (batch["reward"][row], batch["discount"][row], batch["next_mask"][row]) == (
-                reward,
-                discount,
-                last,
-            )
+            last = check_return(batch, row, world.expected(obs, n_step))
             assert flat[batch["row"][row]].tolist() == stack(obs, frames)
             assert flat[batch["next_row"][row]].tolist() == stack(last, frames)
         for index, sequence in enumerate(batch["obs"].reshape(10, -1, frames)[:, :, -1]):

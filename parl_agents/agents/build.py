@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import paddle
 
 from parl_agents.agents.dqn import DQNAgent, size_of_input
@@ -67,12 +66,9 @@ def probe_model(agent: DQNAgent, config: DQNConfig) -> float:
     convolutions = (layer for layer in model.sublayers() if isinstance(layer, paddle.nn.Conv2D))
     hooks = [layer.register_forward_post_hook(count) for layer in convolutions]
     columns = {k: v for k, v in agent.spaces.example(1).items() if k != "mask"}
-    if agent.state_size:
-        columns["state"] = np.zeros((1, agent.state_size), np.float32)
     name, shape = type(model).__name__, _obs_shape(agent.spaces)
     try:
-        with paddle.no_grad(), agent.evaluating():
-            q = agent.alg.policy({k: paddle.to_tensor(v) for k, v in columns.items()})["q"]
+        q = agent.probe(columns)
     except Exception as error:
         raise UserError(
             f"{name} fails on a batch of observations of shape {shape}. It should return one "

@@ -70,7 +70,7 @@ class DQNAgent(Agent):
         self.state_size: int = size_of_input(algorithm.model, "state")
         self._noise_size: int = size_of_input(algorithm.model, "noise")
         self._first_action = spaces.first_action if spaces else 0
-        self._inputs = Inputs(spaces, self._values_for)
+        self._inputs = Inputs(spaces, self.probe)
         self._normalizes = normalize_observations
         self._memory: np.ndarray | None = None
         self._policy = Function(algorithm.policy, algorithm.model, "Acting", compile)
@@ -112,6 +112,11 @@ class DQNAgent(Agent):
         columns, single = self._inputs.observations(obs)
         q = self._policy(self._with_state(columns, self._memory))["q"]
         return q[0].copy() if single else q.copy()
+
+    def probe(self, columns: Columns) -> np.ndarray:
+        """The values for raw columns, eagerly and in eval mode, so that it leaves no trace."""
+        with self.evaluating():
+            return self._policy.eagerly(self._with_state(columns, None))["q"]
 
     def reset(self) -> None:
         """Clear a recurrent agent's memory. Call it when an episode starts."""
@@ -252,10 +257,6 @@ class DQNAgent(Agent):
                 "the batch, or lower the learning rate."
             )
         return loss
-
-    def _values_for(self, obs: np.ndarray) -> np.ndarray:
-        with self.evaluating():
-            return self._policy.eagerly(self._with_state({"obs": obs}, None))["q"]
 
     def _noise(self, rows: int) -> np.ndarray:
         return self.rng.standard_normal((rows, self._noise_size), np.float32)

@@ -16,9 +16,7 @@ _ZERO = np.float32(0)
 class Inputs:
     """Without `spaces`, observations are float32 arrays, and `values_for` shows what fits."""
 
-    def __init__(
-        self, spaces: Spaces | None, values_for: Callable[[np.ndarray], np.ndarray]
-    ) -> None:
+    def __init__(self, spaces: Spaces | None, values_for: Callable[[Columns], np.ndarray]) -> None:
         self._spaces = spaces
         self._values_for = values_for
         self._is_single: dict[tuple[int, ...], bool] = {}
@@ -101,7 +99,7 @@ class Inputs:
         for single in (False, True) if array.ndim > 1 else (True,):
             batch = array[None] if single else array
             try:
-                values = self._values_for(batch)
+                values = self._values_for({"obs": batch})
             except Exception as error:
                 failure = str(error).strip()[:300]
                 continue

@@ -3,7 +3,7 @@
 The function runs once in Paddle's static mode, as plain Python: nothing rewrites its source, so
 code from a notebook traces too, and a branch on data raises. Gradients are taken before anything
 is decomposed, which keeps `stop_gradient`, ReLU's slope at zero and ELU as they are eagerly.
-This is the only module that uses Paddle's private names.
+It rests on Paddle's private names, hence the check of the version.
 """
 
 import contextlib

@@ -30,9 +30,8 @@ def make_env(
     made = EnvMaker(env, dict(env_kwargs or {}), max_episode_steps=max_episode_steps)()
     if frame_stack == 1:
         return made
-    copying: Any = wrappers.TransformObservation(
-        made, copy.deepcopy, None
-    )  # It may reuse its array.
+    # The environment may reuse its array, and the stack keeps references.
+    copying: Any = wrappers.TransformObservation(made, copy.deepcopy, None)
     return wrappers.FrameStackObservation(copying, frame_stack)
 
 
@@ -60,7 +59,7 @@ class EnvMaker:
         )
 
     def __call__(self) -> gymnasium.Env[Any, Any]:
-        env = adapt(self._bare(self.kwargs))
+        env = adapt(self._bare())
         return wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
     def rendering(self) -> "EnvMaker":
@@ -75,19 +74,19 @@ class EnvMaker:
             return self
         return dataclasses.replace(self, kwargs={**self.kwargs, "render_mode": "rgb_array"})
 
-    def _bare(self, kwargs: dict[str, Any]) -> Any:
+    def _bare(self) -> Any:
         if self.is_instance:
             if self.kwargs:
                 raise UserError("env_kwargs cannot reach an environment object. Pass its class.")
             return self.env
         if isinstance(self._factory, str):
-            return _make_registered(self._factory, kwargs, self.max_episode_steps)
+            return _make_registered(self._factory, self.kwargs, self.max_episode_steps)
         try:
-            inspect.signature(self._factory).bind(**kwargs)
+            inspect.signature(self._factory).bind(**self.kwargs)
         except TypeError as error:
             name = user_code.reference_to(self.env)
             raise UserError(f"Cannot make {name}: {error}. Set env_kwargs to suit it.") from error
-        return self._factory(**kwargs)
+        return self._factory(**self.kwargs)
 
     @functools.cached_property
     def _factory(self) -> str | Callable[..., Any]:

@@ -19,6 +19,7 @@ from parl_agents.runs.state_file import DamagedFileError, read_state, write_stat
 from parl_agents.settings.files import read_settings_file, to_yaml
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.settings.values import convert
+from parl_agents.user_code import short_name
 
 _LOCK = ".lock"
 _KEPT_CHECKPOINTS = 2  # So that a damaged one has one before it.
@@ -35,7 +36,7 @@ class RunFolder:
     @classmethod
     def unused(cls, config: DQNConfig) -> "RunFolder":
         """A new folder, runs/ALGORITHM_ENV_TIME."""
-        parts = (name.rpartition(":")[2] for name in (config.algorithm, config.env))
+        parts = map(short_name, (config.algorithm, config.env))
         stem = "_".join(re.sub(r"[^\w.-]+", "-", part).strip("-") for part in parts)
         stem += time.strftime("_%Y%m%d-%H%M%S")
         for suffix in itertools.chain([""], map("-{}".format, itertools.count(2))):

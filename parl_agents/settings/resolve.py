@@ -13,6 +13,7 @@ from parl_agents.errors import UserError, suggestion
 from parl_agents.settings.files import parse_yaml, read_settings_file
 from parl_agents.settings.schema import TARGET_SYNCS, DQNConfig
 from parl_agents.settings.values import canonical_name, convert
+from parl_agents.user_code import short_name
 
 # What noise replaces, unless the user sets it too.
 _WITH_NOISE = {"epsilon_start": 0.0, "epsilon_end": 0.0, "epsilon_schedule": "linear"}
@@ -49,7 +50,7 @@ def resolve(chosen: Mapping[str, Any]) -> DQNConfig:
 
 def environment_preset(env: str) -> dict[str, Any]:
     for patterns, values in _presets()["environments"].items():
-        if any(fnmatch.fnmatchcase(env.rpartition(":")[2], one) for one in patterns.split()):
+        if any(fnmatch.fnmatchcase(short_name(env), one) for one in patterns.split()):
             return _layered(convert(values, DQNConfig))
     return {}
 
