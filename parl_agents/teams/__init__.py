@@ -1,0 +1,1 @@
+"""Multi-agent environments, all behind one batched interface. No Paddle here."""
