@@ -40,6 +40,7 @@ EXTRAS = {
     "box2d": ["Box2D>=2.3.10", PYGAME],
     "minatar": ["MinAtar>=1.0.15"],
     "render": [PYGAME],
+    "teams": ["lbforaging>=2", "mpe2", "pettingzoo>=1.24"],
 }
 
 # Top-level folders that install inside the package, where they collide with nobody's own.

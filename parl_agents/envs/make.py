@@ -59,14 +59,14 @@ class EnvMaker:
         )
 
     def __call__(self) -> gymnasium.Env[Any, Any]:
-        env = adapt(self._bare())
+        env = adapt(self.bare())
         return wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
     def rendering(self) -> "EnvMaker":
         """The same, but asked for RGB frames if it has a `render_mode` to ask through."""
         if self.is_instance:
             return self
-        factory = self._factory
+        factory = self.factory
         if (
             not isinstance(factory, str)
             and "render_mode" not in inspect.signature(factory).parameters
@@ -74,22 +74,23 @@ class EnvMaker:
             return self
         return dataclasses.replace(self, kwargs={**self.kwargs, "render_mode": "rgb_array"})
 
-    def _bare(self) -> Any:
+    def bare(self) -> Any:
+        """The environment as its maker returns it, of whatever interface."""
         if self.is_instance:
             if self.kwargs:
                 raise UserError("env_kwargs cannot reach an environment object. Pass its class.")
             return self.env
-        if isinstance(self._factory, str):
-            return _make_registered(self._factory, self.kwargs, self.max_episode_steps)
+        if isinstance(self.factory, str):
+            return _make_registered(self.factory, self.kwargs, self.max_episode_steps)
         try:
-            inspect.signature(self._factory).bind(**self.kwargs)
+            inspect.signature(self.factory).bind(**self.kwargs)
         except TypeError as error:
             name = user_code.reference_to(self.env)
             raise UserError(f"Cannot make {name}: {error}. Set env_kwargs to suit it.") from error
-        return self._factory(**self.kwargs)
+        return self.factory(**self.kwargs)
 
     @functools.cached_property
-    def _factory(self) -> str | Callable[..., Any]:
+    def factory(self) -> str | Callable[..., Any]:
         if not isinstance(self.env, str):
             return self.env
         if self.env.lower().endswith(".py"):
@@ -140,13 +141,13 @@ def _register_known_family(name: str) -> None:
     if name in gymnasium.registry:
         return
     if is_atari(name):
-        ale = _import_extra("ale_py", name, "ale-py opencv-python-headless")
+        ale = import_extra("ale_py", name, "ale-py opencv-python-headless")
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     elif name.startswith("MinAtar/") and "MinAtar/Breakout-v1" not in gymnasium.registry:
-        _import_extra("minatar.gym", name, "minatar").register_envs()
+        import_extra("minatar.gym", name, "minatar").register_envs()
 
 
-def _import_extra(module: str, env_name: str, packages: str) -> Any:
+def import_extra(module: str, env_name: str, packages: str) -> Any:
     if not importlib.util.find_spec(module.partition(".")[0]):
         raise UserError(f"{env_name} needs another package. Run: pip install {packages}")
     return importlib.import_module(module)
