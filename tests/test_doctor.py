@@ -8,6 +8,7 @@ import pytest
 from parl_agents import devices, doctor
 from parl_agents.doctor import probes, report
 from parl_agents.doctor.probes import Outcome
+from parl_agents.teams import sc2_setup
 
 DESCRIPTORS_ERROR = "TypeError: Descriptors cannot be created directly."
 
@@ -63,6 +64,7 @@ class Patient:
 @pytest.fixture
 def patient(monkeypatch):
     patient = Patient()
+    monkeypatch.setitem(sys.modules, "smac", None)
     monkeypatch.setattr(probes, "run", patient.run)
     monkeypatch.setattr(report, "_recorded_version", patient.versions.get)
     monkeypatch.setattr(devices, "paddle_trouble", lambda: patient.paddle_trouble)
@@ -155,3 +157,14 @@ def test_each_card_is_tested_and_a_crash_still_gets_the_cuda_versions(patient, o
     patient.answers[probes.gpu_trouble, "1"] = Outcome(error="the process died (status -11)")
     patient.answers[(probes.cuda_advice,)] = Outcome("wants: CUDA 11.8")
     assert "gpu:1 is not usable: the process died (status -11)\nwants: CUDA 11.8" in only_trouble()
+
+
+def test_no_smac_is_no_trouble_but_gets_its_fix(patient, capsys):
+    assert doctor.main() == 0
+    assert sc2_setup.SMAC_ARCHIVE in capsys.readouterr().out
+
+
+def test_smac_without_the_game_is_a_trouble(patient, only_trouble, monkeypatch):
+    monkeypatch.setattr(sc2_setup, "check_installed", lambda: None)
+    patient.answers[(probes.starcraft,)] = Outcome(error="UserError: StarCraft II was not found")
+    assert only_trouble().startswith("1: StarCraft II was not found")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from parl_agents import devices
+from parl_agents.teams import sc2_setup
 
 TIME_LIMIT_SECONDS = 180
 
@@ -96,3 +97,11 @@ def gpu_trouble(index: str) -> str | None:
 
 def cuda_advice() -> str:
     return devices.cuda_advice()
+
+
+def starcraft() -> str:
+    """Where the game is and how many maps it has. It is not started."""
+    game, maps = sc2_setup.game_folder(), sc2_setup.map_names()
+    for name in maps:
+        sc2_setup.check_map_file(game, name)
+    return f"{game}, with SMAC's {len(maps)} maps"

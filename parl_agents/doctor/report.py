@@ -11,7 +11,9 @@ from collections.abc import Iterator
 import parl_agents
 from parl_agents import devices
 from parl_agents.doctor import probes
+from parl_agents.errors import UserError
 from parl_agents.parl_seam import SUPPORTED_VERSION as PARL_VERSION
+from parl_agents.teams import sc2_setup
 
 PROTOBUF_VERSION = "3.20.3"
 PROTOBUF_FIX = (
@@ -40,6 +42,7 @@ def main() -> int:
     if errors["Paddle"] is None:
         print()
         troubles += [*_cpu_troubles(), *_gpu_troubles()]
+    troubles += _starcraft_troubles()
     for number, trouble in enumerate(troubles, start=1):
         _print(f"\nTrouble {number}: {trouble}")
     if not troubles:
@@ -148,6 +151,20 @@ def _gpu_troubles() -> Iterator[str]:
         _show(f"gpu:{index}", "not usable" if trouble else "known-answer test passed")
         if trouble:
             yield f"gpu:{index} is not usable: {trouble}\nUntil then, pass --device cpu."
+
+
+def _starcraft_troubles() -> Iterator[str]:
+    """Only someone who has installed SMAC is taken to want the game."""
+    try:
+        sc2_setup.check_installed()
+    except UserError as error:
+        _show("StarCraft II", "not set up, and only sc2/MAP needs it")
+        _print(textwrap.indent(str(error), " " * 16))
+        return
+    outcome = probes.run(probes.starcraft)
+    _show("StarCraft II", "not usable" if outcome.error else outcome.value)
+    if outcome.error:
+        yield f"{outcome.error.removeprefix('UserError: ')}\nOnly sc2/MAP is affected."
 
 
 def _distribution(module: str) -> str:

@@ -6,6 +6,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,8 +63,7 @@ class Copies(Teams):
                     f"One copy of the environment has {first.spaces.describe()}, and another "
                     f"{team.spaces.describe()}. Make them all alike."
                 )
-        limits = [limit for limit in (first.episode_limit, max_episode_steps) if limit]
-        super().__init__(len(teams), first.spaces, min(limits, default=None))
+        super().__init__(len(teams), first.spaces, tightest(first.episode_limit, max_episode_steps))
         self.teams = teams
         self.repeatable = first.repeatable
         self._max_episode_steps = max_episode_steps
@@ -71,10 +71,12 @@ class Copies(Teams):
         self._owned = owned
         self._views = list(map(View, self.obs, self.state, self.mask))
         self._steps = [0] * len(teams)
+        self._started = 0  # How many of the first copies have played.
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._steps[: len(seeds)] = [0] * len(seeds)
         list(self._map(self._reset_one, range(len(seeds)), map(int, seeds)))
+        self._started = max(self._started, len(seeds))
         self._check_arrays("reset()", ended=())
 
     def step(
@@ -89,6 +91,21 @@ class Copies(Teams):
                 endings[index] = ending
         self._check_arrays("step()", endings)
         return rewards, endings
+
+    def start_recording(self) -> None:
+        if not hasattr(self.teams[0].env, "save_replay"):
+            super().start_recording()
+
+    def save_replay(self, folder: Path, gif: bool = False) -> list[Path]:
+        """PyMARL's interface leaves the place and the format to the environment."""
+        if gif:
+            raise UserError("This environment writes replays in a format of its own, not as GIFs.")
+        try:
+            for team in self.teams[: self._started]:
+                team.env.save_replay()
+        except NotImplementedError:
+            raise UserError("The environment's save_replay() is not implemented.") from None
+        return []
 
     def close(self) -> None:
         for team in self.teams:
@@ -121,7 +138,7 @@ class Copies(Teams):
 
     def _team_reward(self, reward: Any) -> float:
         try:
-            if isinstance(reward, list | tuple) or np.size(reward) > 1:
+            if isinstance(reward, (list, tuple)) or np.size(reward) > 1:
                 if len(reward) != self.spaces.n_agents:
                     raise ValueError
                 total = float(sum(reward)) / self._reward_divisor
@@ -154,6 +171,10 @@ class Copies(Teams):
                     "Leave each agent a legal action while the episode runs, if only a no-op."
                 )
             self.mask[index, agent, 0] = True
+
+
+def tightest(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
 
 
 def numbers_in(info: Mapping[str, Any]) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from parl_agents.errors import UserError, suggestion
 from parl_agents.seeding import Purpose, Seeds
 from parl_agents.teams import packages
 from parl_agents.teams.base import Teams
-from parl_agents.teams.copies import Copies, Team
+from parl_agents.teams.copies import Copies, Team, tightest
 from parl_agents.teams.games import GAMES, GameTeams
 from parl_agents.teams.parallel_team import ParallelTeam
 from parl_agents.teams.pymarl_team import PyMarlTeam
@@ -43,14 +42,12 @@ def make_teams(
     family, slash, name = env.partition("/") if is_name else ("", "", "")
     if slash and family in ("game", "battle"):
         teams = _game(name, count, kwargs) if family == "game" else _battle(name, count, kwargs)
-        if max_episode_steps and max_episode_steps < (teams.episode_limit or math.inf):
-            return TimeLimit(teams, max_episode_steps)
-        return teams
-    seeds = _constructor_seeds(kwargs.get("seed"), seed, count)
+        limit = tightest(teams.episode_limit, max_episode_steps)
+        return TimeLimit(teams, limit) if limit and limit != teams.episode_limit else teams
     if slash and family == "sc2":
-        return StarCraftTeams(name, kwargs, seeds, max_episode_steps)
+        return StarCraftTeams(name, kwargs, _seeds(kwargs, seed, count), max_episode_steps)
     maker = EnvMaker(packages.locate(env) if is_name else env, kwargs, 1, max_episode_steps)
-    return Copies(_teams(maker, seeds), max_episode_steps, team_reward, not maker.is_instance)
+    return Copies(_teams(maker, count, seed), max_episode_steps, team_reward, not maker.is_instance)
 
 
 def is_built_in(env: str) -> bool:
@@ -74,22 +71,25 @@ def _battle(map_name: str, count: int, kwargs: dict[str, Any]) -> Teams:
     return BattleTeams(count, map_name, **kwargs)
 
 
-def _constructor_seeds(chosen: Any, run_seed: int, count: int) -> list[int]:
+def _seeds(kwargs: dict[str, Any], run_seed: int, count: int) -> list[int]:
+    """A different one for each copy's constructor."""
+    chosen = kwargs.get("seed")
     if chosen is not None and not isinstance(chosen, int):
         raise UserError(f"The environment's seed must be a whole number, but is {chosen!r}.")
     first = Seeds(run_seed, Purpose.TRAINING_EPISODES)[0] if chosen is None else chosen
     return list(range(first, first + count))
 
 
-def _teams(maker: EnvMaker, seeds: list[int]) -> list[Team]:
-    if maker.is_instance and len(seeds) > 1:
+def _teams(maker: EnvMaker, count: int, seed: int) -> list[Team]:
+    if maker.is_instance and count > 1:
         raise UserError(
-            f"One environment object cannot be {len(seeds)} copies. Pass a class or a factory."
+            f"One environment object cannot be {count} copies. Pass a class or a factory."
         )
     if _is_seeded_when_made(maker):
+        seeds = _seeds(maker.kwargs, seed, count)
         makers = [dataclasses.replace(maker, kwargs=maker.kwargs | {"seed": s}) for s in seeds]
     else:
-        makers = [maker] * len(seeds)
+        makers = [maker] * count
     envs = [one.bare() for one in makers]
     if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
         raise UserError("The factory returns the same object each time. Make a new one in it.")
@@ -101,8 +101,10 @@ def _is_seeded_when_made(maker: EnvMaker) -> bool:
     if maker.is_instance or isinstance(maker.factory, str):
         return False
     parameters = inspect.signature(maker.factory).parameters
+    if not isinstance(maker.factory, type):
+        return "seed" in parameters and "seed" not in maker.kwargs
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    return "seed" in parameters or (takes_any and hasattr(maker.factory, "get_env_info"))
+    return hasattr(maker.factory, "get_env_info") and ("seed" in parameters or takes_any)
 
 
 def _team(env: Any) -> Team:

@@ -1,10 +1,11 @@
 """The well-known packages of multi-agent environments, and EPyMARL's keys for them."""
 
+import functools
 import pkgutil
 import re
-import warnings
 from typing import Any
 
+from parl_agents.console import say
 from parl_agents.envs.make import import_extra, is_plain_id
 from parl_agents.errors import UserError, suggestion
 
@@ -39,6 +40,7 @@ def _id_package(name: str) -> str | None:
     return None
 
 
+@functools.cache
 def _parallel_env(name: str, family: str, wanted: str) -> Any:
     package, _, extra = family.partition(".")
     requirement = f'"{package}[{extra}]"' if extra else package
@@ -59,10 +61,9 @@ def _other_version(name: str, family: str, wanted: str, modules: list[str]) -> s
     stem = wanted.rpartition("_v")[0]
     for module in modules:
         if module.rpartition("_v")[0] == stem:
-            warnings.warn(
+            say(
                 f"The installed {family} has no {wanted}, so {name} runs {module}. Results of "
-                "different versions may not be comparable.",
-                stacklevel=1,
+                "different versions may not be comparable."
             )
             return module
     raise UserError(f"{family} has no environment '{wanted}'.{suggestion(wanted, modules)}")

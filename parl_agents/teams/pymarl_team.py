@@ -1,6 +1,5 @@
 """An environment with PyMARL's interface, which is also SMAC's."""
 
-import contextlib
 import inspect
 from typing import Any
 
@@ -33,17 +32,14 @@ class PyMarlTeam(Team):
             raise bad_result("get_env_info()", expected, info) from None
         self.spaces = TeamSpaces(*sizes)
         self._reset_takes_seed = "seed" in inspect.signature(env.reset).parameters
-        seed = getattr(env, "seed", None)
-        self._has_seed_setter = callable(seed) and bool(inspect.signature(seed).parameters)
-        self.repeatable = self._reset_takes_seed or self._has_seed_setter
+        self.repeatable = self._reset_takes_seed or _can_be_reseeded(env)
 
     def reset(self, seed: int, view: View) -> None:
         if self._reset_takes_seed:
             self.env.reset(seed=seed)
         else:
-            if self._has_seed_setter:
-                with contextlib.suppress(NotImplementedError):  # EPyMARL's base class raises it.
-                    self.env.seed(seed)
+            if self.repeatable:
+                self.env.seed(seed)
             self.env.reset()
         self._show(view)
 
@@ -70,3 +66,14 @@ class PyMarlTeam(Team):
         fill(view.obs, self.env.get_obs(), "get_obs()")
         fill(view.state, self.env.get_state(), "get_state()")
         fill(view.mask, self.env.get_avail_actions(), "get_avail_actions()")
+
+
+def _can_be_reseeded(env: Any) -> bool:
+    """SMAC's `seed()` only returns the seed, and the base classes leave it unimplemented."""
+    if not (callable(getattr(env, "seed", None)) and inspect.signature(env.seed).parameters):
+        return False
+    try:
+        env.seed(0)
+    except NotImplementedError:
+        return False
+    return True

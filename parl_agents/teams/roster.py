@@ -15,6 +15,8 @@ from parl_agents.spaces import Leaf, mask_inside
 from parl_agents.teams.base import TeamSpaces
 from parl_agents.teams.copies import View, fill
 
+ABSENT = object()
+
 
 class Seat:
     """One agent. Its observation is flattened, and its actions are counted from 0."""
@@ -36,13 +38,12 @@ class Seat:
         self.n_actions, self.first_action = self._spaces.n_actions, self._spaces.first_action
         leaves = self._spaces.leaves
         self.obs_size = sum(math.prod(leaf.encoded_shape) for leaf in leaves)
-        is_plain = leaves == (Leaf((), (self.obs_size,), "float32"),)
-        self._plain_shape = (self.obs_size,) if is_plain else None
+        self.is_plain = leaves == (Leaf((), (self.obs_size,), "float32"),)  # Needs no encoding.
 
     def show(self, obs: Any, mask: Any, obs_row: np.ndarray, mask_row: np.ndarray) -> None:
         """Writes into `obs_row` [O] and `mask_row` [A], and leaves their padding at zero."""
         try:
-            if type(obs) is np.ndarray and obs.shape == self._plain_shape:
+            if self.is_plain and type(obs) is np.ndarray and obs.shape == (self.obs_size,):
                 obs_row[: self.obs_size] = obs
             else:
                 obs_row[: self.obs_size] = np.concatenate(
@@ -75,6 +76,8 @@ class Roster:
         except NotImplementedError:
             state = None
         self._get_state = None if state is None else get_state
+        sizes = {(seat.obs_size, seat.n_actions) for seat in seats}
+        self._all_alike = len(sizes) == 1 and all(seat.is_plain for seat in seats)
         obs_size = max(seat.obs_size for seat in seats)
         self.spaces = TeamSpaces(
             n_agents=len(seats),
@@ -83,19 +86,31 @@ class Roster:
             state_size=len(seats) * obs_size if state is None else int(np.size(state)),
         )
 
-    def show(self, observations: Sequence[Any], masks: Sequence[Any], view: View) -> None:
+    def show(self, observations: Sequence[Any], masks: Sequence[Any] | None, view: View) -> None:
         """An agent whose observation is `ABSENT` sees zeros, and has only its first action."""
         obs, state, mask = view
-        mask.fill(False)
-        for row, seat in enumerate(self.seats):
-            if observations[row] is ABSENT:
-                obs[row], mask[row, 0] = 0, True
-            else:
-                seat.show(observations[row], masks[row], obs[row], mask[row])
+        if masks is None and self._all_alike and _copied(observations, obs):
+            mask.fill(True)
+        else:
+            mask.fill(False)
+            for row, seat in enumerate(self.seats):
+                if observations[row] is ABSENT:
+                    obs[row], mask[row, 0] = 0, True
+                else:
+                    own_mask = None if masks is None else masks[row]
+                    seat.show(observations[row], own_mask, obs[row], mask[row])
         if self._get_state is None:
             state[:] = obs.ravel()
         else:
             fill(state, self._get_state(), "state()")
 
 
-ABSENT = object()
+def _copied(observations: Sequence[Any], obs: np.ndarray) -> bool:
+    """The usual case in one copy. Anything else is left to the seats, which name the fault."""
+    try:
+        array = np.array(observations, np.float32)
+    except (TypeError, ValueError):
+        return False
+    if fits := array.shape == obs.shape:
+        obs[...] = array
+    return fits

@@ -1,6 +1,7 @@
 """The real StarCraft Multi-Agent Challenge, with one game process for each copy."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -74,30 +75,25 @@ class StarCraftTeams(Copies):
         sc2_setup.check_map_file(self._game, map_name)
         teams = [StarCraftTeam(env_class(**arguments | {"seed": seed})) for seed in seeds]
         super().__init__(teams, max_episode_steps, "sum")
-        self._replay_dir = arguments.get("replay_dir")
+        self._replay_dir = str(arguments.get("replay_dir") or "")
         self._replay_prefix = arguments.get("replay_prefix") or map_name
         self._threads = ThreadPoolExecutor(len(teams), thread_name_prefix="sc2")
 
-    def start_recording(self) -> None:
-        """The game records every episode from its launch."""
-
     def save_replay(self, folder: Path, gif: bool = False) -> list[Path]:
-        if gif:
-            raise UserError("StarCraft II's replays play only in the game, and cannot be GIFs.")
+        """The game records every episode from its launch."""
         # pysc2 puts a relative replay_dir inside the game's own folder of replays.
         folder = self._game / "Replays" / self._replay_dir if self._replay_dir else folder.resolve()
         before = set(folder.glob("*.SC2Replay"))
         for index, team in enumerate(self.teams):
-            if team.launched:
-                # A file's name ends with the time in seconds, which the copies would share.
-                suffix = f"_{index}" if len(self) > 1 else ""
-                team.env.replay_dir = str(folder)
-                team.env.replay_prefix = f"{self._replay_prefix}{suffix}"
-                team.env.save_replay()
+            # A file's name ends with the time in seconds, which the copies would share.
+            suffix = f"_{index}" if len(self) > 1 else ""
+            team.env.replay_dir = str(folder)
+            team.env.replay_prefix = f"{self._replay_prefix}{suffix}"
+        super().save_replay(folder, gif)
         return sorted(set(folder.glob("*.SC2Replay")) - before)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)  # A game that is starting cannot be closed yet.
         super().close()
 
     def _map(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
@@ -111,6 +107,10 @@ def _arguments(env_class: type, map_name: str, kwargs: dict[str, Any]) -> dict[s
             raise UserError(f"SMAC has no argument '{key}'.{suggestion(key, known)}")
     if kwargs.get("map_name", map_name) != map_name:
         raise UserError(f"sc2/{map_name} and map_name={kwargs['map_name']} differ. Name one map.")
+    if not isinstance(kwargs.get("game_version") or "", str):
+        raise UserError('game_version must be text with three numbers, such as "4.10.0".')
+    if os.sep in str(kwargs.get("replay_prefix")):
+        raise UserError("replay_prefix cannot hold a folder. Name that in replay_dir.")
     difficulty = str(kwargs.get("difficulty", known["difficulty"].default))
     if difficulty not in _DIFFICULTIES:
         raise UserError(f"difficulty must be 1 to 9 or A, but is {difficulty}.")

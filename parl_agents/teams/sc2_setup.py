@@ -10,34 +10,41 @@ from parl_agents.devices import pip_command
 from parl_agents.errors import UserError, suggestion
 
 SMAC_ARCHIVE = "https://github.com/oxwhirl/smac/archive/refs/heads/master.zip"
+_INSTALL = pip_command(f"install {SMAC_ARCHIVE}")
 _WITHOUT_THE_GAME = "battle/MAP needs neither SMAC nor the game."
 
 
-def import_smac() -> Any:
-    """The module `smac.env`."""
+def check_installed() -> None:
+    """Imports nothing."""
     spec = importlib.util.find_spec("smac")
-    install = pip_command(f"install {SMAC_ARCHIVE}")
     if spec is None or spec.origin is None:  # A folder named smac, such as a clone, has no origin.
-        raise UserError(f"SMAC is not installed. Run:\n{install}\n{_WITHOUT_THE_GAME}")
+        raise UserError(f"SMAC is not installed. Run:\n{_INSTALL}\n{_WITHOUT_THE_GAME}")
     folder = Path(spec.origin).parent
     if not (folder / "env" / "starcraft2").is_dir():
         raise UserError(
             f"The `smac` in {folder} is not the StarCraft Multi-Agent Challenge: PyPI's package of "
             f"that name is an unrelated optimiser. Run:\n{pip_command('uninstall -y smac')}\n"
-            f"{install}"
+            f"{_INSTALL}"
         )
+
+
+def import_smac() -> Any:
+    """The module `smac.env`."""
+    check_installed()
     try:
         return importlib.import_module("smac.env")
     except Exception as error:
         raise UserError(
             f"SMAC cannot be imported: {type(error).__name__}: {error}\n"
-            f"To install what it needs, run:\n{install}"
+            f"To install what it needs, run:\n{_INSTALL}"
         ) from error
 
 
 def map_names() -> list[str]:
     import_smac()
-    return list(_maps_module().get_smac_map_registry())
+    return list(
+        importlib.import_module("smac.env.starcraft2.maps.smac_maps").get_smac_map_registry()
+    )
 
 
 def check_map_name(name: str) -> None:
@@ -71,13 +78,7 @@ def check_map_file(game: Path, name: str) -> None:
 
     file = game / "Maps" / maps.get(name).path
     if not file.exists():
-        source = Path(_maps_module().__file__).with_name("SMAC_Maps")
-        where = source if source.is_dir() else f"smac/env/starcraft2/maps in {SMAC_ARCHIVE}"
         raise UserError(
-            f"The map file {file} is missing. Copy the folder SMAC_Maps into {game / 'Maps'}, "
-            f"from {where}"
+            f"The map file {file} is missing.\nUnpack {SMAC_ARCHIVE}, and copy its folder "
+            f"smac/env/starcraft2/maps/SMAC_Maps into {game / 'Maps'}."
         )
-
-
-def _maps_module() -> Any:
-    return importlib.import_module("smac.env.starcraft2.maps.smac_maps")

@@ -10,19 +10,19 @@ from gymnasium import spaces
 from parl_agents.envs.adapter import adapt
 from parl_agents.errors import UserError
 from parl_agents.spaces import MASK_KEY
-from parl_agents.teams.copies import Outcome, Team, View, bad_result
+from parl_agents.teams.copies import Outcome, Team, View, bad_result, tightest
 from parl_agents.teams.roster import Roster, Seat
 
 
 class TupleTeam(Team):
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._adapted: Any = adapt(env)
-        self._core = core = self._adapted.unwrapped
+        self._adapted = adapt(env)
+        self._core: Any = self._adapted.unwrapped
+        core = self._core
         seats = _seats(self._adapted)
         self._is_foraging = type(core).__module__.startswith("lbforaging.")
         self._get_masks = _method(core, "action_masks", "get_avail_actions")
-        self._no_masks = [None] * len(seats)
         self._first_actions = [seat.first_action for seat in seats]
         self._adapted.reset(seed=0)
         self._roster = Roster(seats, _method(core, "state", "get_state"))
@@ -30,8 +30,9 @@ class TupleTeam(Team):
         own_limit = getattr(
             core, "_max_episode_steps" if self._is_foraging else "episode_limit", None
         )
-        limits = [limit for limit in (own_limit, self._adapted.max_episode_steps) if limit]
-        self.episode_limit = min(limits, default=None)
+        self.episode_limit = tightest(
+            own_limit, self._adapted.get_wrapper_attr("max_episode_steps")
+        )
 
     def reset(self, seed: int, view: View) -> None:
         if self._is_foraging:
@@ -45,9 +46,9 @@ class TupleTeam(Team):
         # Not through the single-agent adapter, which cannot read one end flag for each agent.
         result = self.env.step(tuple(map(operator.add, actions, self._first_actions)))
         match result:
-            case observations, reward, terminated, truncated, dict(info):
+            case observations, reward, terminated, truncated, info if isinstance(info, dict):
                 terminated, truncated = _team_flags(terminated, truncated)
-            case observations, reward, done, dict(info):
+            case observations, reward, done, info if isinstance(info, dict):
                 done, _ = _team_flags(done, False)
                 truncated = done and bool(info.get("TimeLimit.truncated"))
                 terminated = done and not truncated
@@ -57,12 +58,16 @@ class TupleTeam(Team):
         return Outcome(reward, terminated, truncated, info)
 
     def _show(self, call: str, observations: Any, info: dict[str, Any], view: View) -> None:
-        masks = self._get_masks() if self._get_masks else info.get(MASK_KEY, self._no_masks)
-        count = len(self._no_masks)
-        for name, values in (("observation", observations), ("action mask", masks)):
-            if not isinstance(values, tuple | list | np.ndarray) or len(values) != count:
-                raise bad_result(call, f"one {name} for each of the {count} agents", values)
+        masks = self._get_masks() if self._get_masks else info.get(MASK_KEY)
+        self._check_count(call, "observation", observations)
+        if masks is not None:
+            self._check_count(call, "action mask", masks)
         self._roster.show(observations, masks, view)
+
+    def _check_count(self, call: str, name: str, values: Any) -> None:
+        count = self.spaces.n_agents
+        if not isinstance(values, (tuple, list, np.ndarray)) or len(values) != count:
+            raise bad_result(call, f"one {name} for each of the {count} agents", values)
 
 
 def _seats(env: Any) -> list[Seat]:
