@@ -271,7 +271,9 @@ def test_real_packages_repeat_an_episode_from_its_seed(package, name, spaces, li
     assert (teams.spaces, teams.episode_limit) == (spaces, limit)
     first = play(teams)
     assert (len(first[0]), first[1]) == (limit, ending)
-    teams.reset([0])  # Leaves the agents just where they will start again.
+    for _ in range(2):  # The second time, the agents stand just where they are to start.
+        teams.reset([0])
+        assert teams.obs[0].tolist() == first[0][0]
     assert play(teams) == first != play(teams, seed=1)
 
 
@@ -351,7 +353,13 @@ def test_a_missing_package_is_named(monkeypatch):
 
 
 def test_built_in_names_reach_only_environments_of_known_packages():
-    known = ["battle/3m", "sc2/3m", "game/matrix", FORAGING, "rware:rware-tiny-2ag-v2"]
+    known = [
+        r"battle/C:\maps\mine.yaml",
+        "sc2/3m",
+        "game/matrix",
+        FORAGING,
+        "rware:rware-tiny-2ag-v2",
+    ]
     known += ["pz-mpe-simple-spread-v3", "pettingzoo.sisl.pursuit_v4:parallel_env"]
     own = [EXAMPLE, "<Pair>", "mine:Foraging-v3", "lbforaging:register", "battle/mine.py:Env"]
     own += ["lbforaging.py:Foraging-v3", "mpe2_mine.simple_v3:parallel_env", "rware-x.py:Env"]

@@ -38,7 +38,7 @@ def make_teams(
     if team_reward not in TEAM_REWARDS:
         raise UserError(f"team_reward must be 'sum' or 'mean', but is {team_reward!r}.")
     kwargs = dict(kwargs or {})
-    is_name = isinstance(env, str) and packages.is_well_known(env)
+    is_name = isinstance(env, str) and is_built_in(env)
     family, slash, name = env.partition("/") if is_name else ("", "", "")
     if slash and family in ("game", "battle"):
         teams = _game(name, count, kwargs) if family == "game" else _battle(name, count, kwargs)
@@ -52,7 +52,8 @@ def make_teams(
 
 def is_built_in(env: str) -> bool:
     """Whether opening this name imports no code but ours and that of well-known packages."""
-    return packages.is_well_known(env)
+    is_map_file = env.startswith("battle/") and env.endswith((".yaml", ".yml"))  # May hold `C:`.
+    return is_map_file or packages.is_well_known(env)
 
 
 def _game(name: str, count: int, kwargs: dict[str, Any]) -> Teams:
