@@ -90,7 +90,7 @@ setup(
     python_requires=">=3.10,<3.14",
     packages=packages(),
     package_dir={"parl_agents": "parl_agents"} | {f"parl_agents.{name}": name for name in LAYERS},
-    package_data={"parl_agents": ["py.typed", "presets/*.yaml"]},
+    package_data={"parl_agents": ["py.typed", "presets/*.yaml", "battle/*.yaml", "battle/*.html"]},
     install_requires=paddle_requirement() + DEPENDENCIES,
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["parl-agents = parl_agents.cli:main"]},

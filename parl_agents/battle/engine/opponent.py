@@ -1,0 +1,71 @@
+"""The enemy: one attack-move across the map, on which each unit picks its own targets."""
+
+import math
+
+import numpy as np
+
+from parl_agents.battle.engine.jit import part
+from parl_agents.battle.engine.records import NOBODY, Battle, Rules, Unit, gap, length, uniform
+from parl_agents.battle.engine.weapons import can_affect
+from parl_agents.battle.units import HEAL
+
+_LEAST_SCAN = 5.5  # Like all the distances here, from edge to edge.
+_CHASE = 8.0  # A target that gets further away is let go.
+_MISJUDGEMENT = 1.0  # Of its reach: a unit this much further than the nearest may be taken.
+_PATIENCE = 16  # Loops without a target in reach, before it looks about again.
+_ARRIVED = 1.0
+_ENERGY_TO_START = 5.0
+_ESCORT_GAP = 2.0
+
+
+@part
+def choose_target(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -> None:
+    """Keep a target that is within reach. Otherwise look about now and then for a near one."""
+    if unit.target != NOBODY:
+        target = units[unit.target]
+        if target.health > 0 and gap(unit, target) <= unit.reach:
+            unit.patience = _PATIENCE
+            return
+    unit.patience -= 1
+    if unit.patience > 0:
+        unit.has_goal &= unit.target == NOBODY
+        return
+    unit.patience = _PATIENCE
+    scan = math.inf if rules.enemy_hunts else max(_LEAST_SCAN, unit.reach)
+    choice, best, alerted = NOBODY, math.inf, False
+    for index in range(rules.n_allies):
+        other = units[index]
+        if not can_affect(unit, other):
+            continue
+        distance = gap(unit, other)
+        alerted |= distance <= (max(scan, _CHASE) if index == unit.target else scan)
+        score = distance + uniform(battle, 0.0, _MISJUDGEMENT * unit.reach)
+        if other.weapon == HEAL and other.target == NOBODY:
+            score += _CHASE  # An idle healer is no threat.
+        if score < best:
+            choice, best = index, score
+    unit.target = choice if alerted else NOBODY
+    unit.goal_x, unit.goal_y = rules.attack_x, rules.attack_y
+    unit.has_goal = length(unit.goal_x - unit.x, unit.goal_y - unit.y) > _ARRIVED
+
+
+@part
+def choose_patient(unit: Unit, units: np.ndarray, rules: Rules) -> None:
+    """Heal one friend until it is whole, the weakest first, or else follow the nearest."""
+    if unit.target != NOBODY:
+        patient = units[unit.target]
+        if 0 < patient.health < patient.max_health and unit.energy > 0.1:
+            return
+    unit.target = NOBODY
+    weakest = nearest = math.inf
+    for index in range(rules.n_allies, len(units)):
+        friend = units[index]
+        if not friend.alive or friend.weapon == HEAL:
+            continue
+        distance = gap(unit, friend)
+        if distance < nearest:
+            nearest, unit.goal_x, unit.goal_y = distance, friend.x, friend.y
+        in_need = friend.health < min(friend.max_health, weakest) and friend.healable
+        if in_need and distance <= _LEAST_SCAN and unit.energy >= _ENERGY_TO_START:
+            unit.target, weakest = index, friend.health
+    unit.has_goal = _ESCORT_GAP < nearest < math.inf
