@@ -114,7 +114,8 @@ class Scenario:
         )
         obs = 4 + 8 * options.obs_pathing_grid + 9 * options.obs_terrain_height
         obs += enemies * enemy_row + (allies - 1) * (ally_row + actions * options.obs_last_action)
-        obs += options.obs_own_health * (1 + self._shields[0]) + bits + options.obs_timestep_number
+        obs += options.obs_own_health * (1 + self._shields[0]) + bits
+        obs += 2 * options.obs_timestep_number  # SMAC puts a spare zero before the time.
         state = allies * len(self.ally_features) + enemies * len(self.enemy_features)
         state += allies * actions * options.state_last_action + options.state_timestep_number
         return TeamSpaces(

@@ -16,6 +16,8 @@ from parl_agents.battle.units import HEAL
 Script = Callable[[BattleTeams, np.random.Generator], np.ndarray]
 
 _COMPASS = np.array([1j, -1j, 1, -1])  # Places are complex numbers, x + iy.
+_NEARLY = 0.25  # A target this far out of reach is worth the walk.
+_LIFE_PER_ATTACKER = 45  # A unit with no more than this pulls back.
 
 
 class _View:
@@ -26,6 +28,7 @@ class _View:
         places = teams.units["x"] + 1j * teams.units["y"]
         self.here, self.there = places[:, :count], places[:, count:]  # [K, N], [K, M]
         self.heals = self.allies["weapon"] == HEAL
+        self.reloading = self.allies["cooldown"] >= teams.scenario.options.step_mul - 1
         hittable = self.allies["hits_air"][..., None] | ~self.enemies["flies"][:, None]
         self.fair_game = hittable & self.enemies["alive"][:, None]  # [K, N, M]
         offsets = self.there[:, None] - self.here[..., None]
@@ -55,20 +58,16 @@ class _View:
         return np.where(self.allies["alive"], actions, NO_OP)
 
     def focus(self) -> np.ndarray:
-        """Targets [K, N]: the weakest and nearest, with no more attackers than its death takes."""
+        """Targets [K, N]: the weakest within reach that is not doomed yet, or else the nearest."""
         life = self.enemies["health"] + self.enemies["shield"]  # [K, M]
-        alive = self.allies["alive"]
-        spread = np.where(alive[..., None] & self.fair_game, self.distance, 0).sum(1)
-        cost = life + 6 * spread / np.maximum(alive.sum(1, keepdims=True), 1)
         targets, copies = self.nearest.copy(), np.arange(len(life))
         for agent, ally in enumerate(self.allies.T):
-            walk = self.distance[:, agent] - ally["reach"][:, None] - 1
-            own_cost = cost + 60 * walk.clip(0, SIDE) + 1e3 * (life <= 0)
-            choice = np.where(self.in_range[:, agent], own_cost, np.inf).argmin(-1)
-            has_choice = self.in_range[:, agent].any(-1)
-            targets[has_choice, agent] = choice[has_choice]
-            fires = has_choice & (ally["cooldown"] <= 8)
-            life[copies, choice] -= fires * ally["damage"] * ally["hits"]
+            reach = (ally["reach"] + ally["radius"])[:, None] + self.enemies["radius"] + _NEARLY
+            choices = self.in_range[:, agent] & (self.distance[:, agent] <= reach) & (life > 0)
+            weakest, has_choice = np.where(choices, life, np.inf).argmin(-1), choices.any(-1)
+            targets[has_choice, agent] = weakest[has_choice]
+            fires = has_choice & ~self.reloading[:, agent]
+            life[copies, weakest] -= fires * ally["damage"] * ally["hits"]
         return targets
 
 
@@ -87,15 +86,15 @@ def focus_fire(teams: BattleTeams, _: np.random.Generator) -> np.ndarray:
 
 
 def pull_back(teams: BattleTeams, _: np.random.Generator) -> np.ndarray:
-    """Focus fire, but a wounded unit that is under fire steps out of it while it reloads."""
+    """Focus fire, but a weak unit that is under fire steps away while it reloads."""
     view = _View(teams)
     agents = np.arange(teams.spaces.n_agents)[:, None]
-    aimed_at = (view.enemies["target"][:, None] == agents) & view.enemies["alive"][:, None]
-    health = view.allies["health"]
-    wounded = (health > 0) & (health < health.max(1, keepdims=True) - 10)
-    retreats = wounded & (aimed_at.sum(-1) >= 2)
-    away = view.move(view.here - view.place_of(view.nearest))
-    return np.where(retreats, away, view.attack(view.focus()))
+    hostile = view.enemies["alive"] & (view.enemies["weapon"] != HEAL)
+    aimed_at = (view.enemies["target"][:, None] == agents) & hostile[:, None]  # [K, N, M]
+    attackers, life = aimed_at.sum(-1), view.allies["health"] + view.allies["shield"]
+    retreats = (life > 0) & (life <= _LIFE_PER_ATTACKER * attackers) & view.reloading
+    away = view.here * attackers - (aimed_at * view.there[:, None]).sum(-1)
+    return np.where(retreats, view.move(away), view.attack(view.focus()))
 
 
 def kite(teams: BattleTeams, _: np.random.Generator) -> np.ndarray:
@@ -105,7 +104,7 @@ def kite(teams: BattleTeams, _: np.random.Generator) -> np.ndarray:
     away /= abs(away) + 1e-9
     outward = (view.here - SIDE / 2 * (1 + 1j)) / 10
     heading = away + abs(outward) ** 2 * outward * (1j - 1)
-    danger = np.where(view.allies["cooldown"] > 8, 5, 3)
+    danger = np.where(view.reloading, 5, 3)
     runs = view.allies["alive"] & (view.distance.min(-1) < danger)
     return np.where(runs, view.move(heading), view.attack(view.focus()))
 

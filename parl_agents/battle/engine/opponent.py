@@ -11,8 +11,8 @@ from parl_agents.battle.units import HEAL
 
 _LEAST_SCAN = 5.5  # Like all the distances here, from edge to edge.
 _CHASE = 8.0  # A target that gets further away is let go.
-_MISJUDGEMENT = 1.0  # Of its reach: a unit this much further than the nearest may be taken.
-_PATIENCE = 16  # Loops without a target in reach, before it looks about again.
+_CROWDING = 0.2
+_PATIENCE, _MELEE_PATIENCE = 24, 2  # Loops without a target in reach, between looks about.
 _ARRIVED = 1.0
 _ENERGY_TO_START = 5.0
 _ESCORT_GAP = 2.0
@@ -21,16 +21,28 @@ _ESCORT_GAP = 2.0
 @part
 def choose_target(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -> None:
     """Keep a target that is within reach. Otherwise look about now and then for a near one."""
+    patience = _PATIENCE if unit.reach > 1 else _MELEE_PATIENCE
+    unit.patience -= 1
     if unit.target != NOBODY:
         target = units[unit.target]
-        if target.health > 0 and gap(unit, target) <= unit.reach:
-            unit.patience = _PATIENCE
-            return
-    unit.patience -= 1
-    if unit.patience > 0:
-        unit.has_goal &= unit.target == NOBODY
-        return
-    unit.patience = _PATIENCE
+        if target.health <= 0:
+            unit.patience = 0
+        elif gap(unit, target) <= unit.reach:
+            unit.patience = patience
+    if unit.patience <= 0:
+        unit.patience = patience
+        unit.target = _look_about(unit, units, battle, rules)
+        unit.goal_x, unit.goal_y = rules.attack_x, rules.attack_y
+        unit.has_goal = length(unit.goal_x - unit.x, unit.goal_y - unit.y) > _ARRIVED
+
+
+@part
+def _look_about(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -> int:
+    """The ally that seems nearest, if any is near enough to be noticed.
+
+    Fire is not focused: each distance is misjudged by up to the unit's reach, and seems longer
+    for each friend that is after the same ally already.
+    """
     scan = math.inf if rules.enemy_hunts else max(_LEAST_SCAN, unit.reach)
     choice, best, alerted = NOBODY, math.inf, False
     for index in range(rules.n_allies):
@@ -39,14 +51,18 @@ def choose_target(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -
             continue
         distance = gap(unit, other)
         alerted |= distance <= (max(scan, _CHASE) if index == unit.target else scan)
-        score = distance + uniform(battle, 0.0, _MISJUDGEMENT * unit.reach)
+        crowd = 0
+        if index != unit.target and unit.reach > 1:
+            for friend in range(rules.n_allies, len(units)):
+                crowd += units[friend].target == index and units[friend].alive
+        seeming = distance + unit.reach * (uniform(battle, 0.0, 1.0) + _CROWDING * crowd)
+        if unit.target != NOBODY and distance <= unit.reach:
+            seeming -= _CHASE  # Once in a fight, it would rather shoot than walk.
         if other.weapon == HEAL and other.target == NOBODY:
-            score += _CHASE  # An idle healer is no threat.
-        if score < best:
-            choice, best = index, score
-    unit.target = choice if alerted else NOBODY
-    unit.goal_x, unit.goal_y = rules.attack_x, rules.attack_y
-    unit.has_goal = length(unit.goal_x - unit.x, unit.goal_y - unit.y) > _ARRIVED
+            seeming += _CHASE  # An idle healer is no threat.
+        if seeming < best:
+            choice, best = index, seeming
+    return choice if alerted else NOBODY
 
 
 @part
