@@ -27,9 +27,7 @@ class Group(msgspec.Struct, frozen=True):
     at: Point | None = None
 
 
-class Map(msgspec.Struct, frozen=True):
-    """Once loaded, every group has its point, and the enemy its attack point."""
-
+class MapFile(msgspec.Struct, frozen=True):
     allies: tuple[Group, ...]
     enemies: tuple[Group, ...]
     limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_LIMIT)]
@@ -37,6 +35,11 @@ class Map(msgspec.Struct, frozen=True):
     attack_point: Point | None = None
     enemy_hunts: bool = False
     enemy_type_order: tuple[str, ...] | None = None
+
+
+class Map(MapFile, frozen=True):
+    """Every group has its point, and the enemy its attack point."""
+
     name: str = ""
 
     @property
@@ -69,11 +72,10 @@ def load(map_name: str | os.PathLike[str]) -> Map:
 
 
 def table() -> str:
-    rows = [("Map", "Agents", "Enemies", "Limit", "Battle")]
+    rows: list[tuple[object, ...]] = [("Map", "Agents", "Enemies", "Limit", "Battle")]
     for one in map(load, names()):
-        counts = (str(head_count(side)) for side in (one.allies, one.enemies))
         armies = f"{_army(one.allies)} against {_army(one.enemies)}"
-        rows.append((one.name, next(counts), next(counts), str(one.limit), armies))
+        rows.append((one.name, head_count(one.allies), head_count(one.enemies), one.limit, armies))
     return "\n".join("{:<16} {:>6} {:>8} {:>6}  {}".format(*row) for row in rows)
 
 
@@ -99,11 +101,13 @@ def _parse(content: dict[Any, Any], name: str, origin: str) -> Map:
             )
         for group in content.get(side, []):
             checked(group, Group, f"the {side} of {origin}")
-    given = checked(content, Map, origin)
+    given = checked(content, MapFile, origin)
     allies = _side(given.allies, (9, 16), f"The allies of {origin}")
-    result = msgspec.structs.replace(
-        given,
-        name=given.name or name,
+    result = Map(
+        name=name,
+        limit=given.limit,
+        enemy_hunts=given.enemy_hunts,
+        enemy_type_order=given.enemy_type_order,
         terrain=_terrain(given.terrain, origin),
         allies=allies,
         enemies=_side(given.enemies, (23, 16), f"The enemies of {origin}"),
@@ -155,6 +159,6 @@ def _terrain(given: str | tuple[str, ...], origin: str) -> str | tuple[str, ...]
         if too_large or len(row) != len(rows[0]) or set(row) - set(terrain.SYMBOLS):
             raise UserError(
                 f"Row {number} of the terrain in {origin} does not fit. Draw up to {terrain.SIDE} "
-                f"rows of one length, up to {terrain.SIDE}, from . (ground), ^ (cliff) and # (wall)."
+                f"equal rows of up to {terrain.SIDE} cells: . (ground), ^ (cliff) or # (wall)."
             )
     return rows

@@ -49,8 +49,8 @@ class BattleTeams(Teams):
     def step(
         self, actions: np.ndarray, running: np.ndarray
     ) -> tuple[np.ndarray, dict[int, Ending]]:
-        actions = np.require(actions, np.int64, "CW")
-        running = np.require(running, bool, "CW")
+        actions = np.require(actions, np.int64, ["C", "W"])
+        running = np.require(running, bool, ["C", "W"])
         if actions.shape != self.mask.shape[:2] or running.shape != (len(self),):
             raise UserError(
                 f"A step takes actions of shape {self.mask.shape[:2]} and flags of shape "
@@ -74,15 +74,17 @@ class BattleTeams(Teams):
             info["episode_limit"] = 1.0
         return info
 
-    def start_recording(self) -> None:
-        self._recorder = self._recorder or Recorder(self.scenario)
+    def start_recording(self, afresh: bool = False) -> None:
+        if afresh or not self._recorder:
+            self._recorder = Recorder(self.scenario)
 
     def save_replay(self, folder: Path, gif: bool = False) -> list[Path]:
         from parl_agents.battle.replay import save
 
         if not self._recorder or not self._recorder.played():
             raise UserError("No battle is recorded. Call start_recording(), reset and play first.")
-        return save(self._recorder, Path(self.scenario.options.replay_dir or folder), gif)
+        folder = Path(self.scenario.options.replay_dir or folder).expanduser()
+        return save(self._recorder, folder, gif)
 
     def _advance(self, actions: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, int]:
         scenario, rewards = self.scenario, np.zeros(len(self))

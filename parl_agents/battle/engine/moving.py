@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from parl_agents.battle.engine.jit import part
-from parl_agents.battle.engine.records import Unit, length
+from parl_agents.battle.engine.records import Unit, Units, length
 from parl_agents.battle.terrain import CLIFF, GROUND, SIDE, WALL
 from parl_agents.battle.units import LOOPS_PER_SECOND
 
@@ -65,7 +65,7 @@ def _collide(unit: Unit, other: Unit) -> bool:
 
 
 @part
-def _obstacle(unit: Unit, units: np.ndarray, dx: float, dy: float) -> int:
+def _obstacle(unit: Unit, units: Units, dx: float, dy: float) -> int:
     """The side (1 left, -1 right) on which to pass whoever bars this stride, or 0 if none does."""
     for index in range(len(units)):
         other = units[index]
@@ -79,7 +79,7 @@ def _obstacle(unit: Unit, units: np.ndarray, dx: float, dy: float) -> int:
 
 
 @part
-def walk(unit: Unit, units: np.ndarray, cells: np.ndarray, x: float, y: float, most: float) -> None:
+def walk(unit: Unit, units: Units, cells: np.ndarray, x: float, y: float, most: float) -> None:
     """One loop's stride towards (x, y), no longer than `most`."""
     distance = length(x - unit.x, y - unit.y)
     unit.walking = distance > 1e-6 and unit.speed > 0
@@ -104,7 +104,7 @@ def walk(unit: Unit, units: np.ndarray, cells: np.ndarray, x: float, y: float, m
 
 
 @part
-def separate(units: np.ndarray, cells: np.ndarray) -> None:
+def separate(units: Units, cells: np.ndarray) -> None:
     """Push overlapping units apart. One that walks gives way to one that stands."""
     for index in range(len(units)):
         unit = units[index]

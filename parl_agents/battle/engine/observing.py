@@ -17,6 +17,7 @@ from parl_agents.battle.engine.records import (
     WEST,
     Rules,
     Unit,
+    Units,
     length,
 )
 from parl_agents.battle.terrain import GROUND, SIDE, WALL
@@ -29,9 +30,7 @@ _HEIGHTS = (0.5, 0.75, 1.0, 1.0)  # Of ground, cliff, wall and what lies off the
 
 
 @part
-def write_mask(
-    unit: Unit, units: np.ndarray, cells: np.ndarray, rules: Rules, mask: np.ndarray
-) -> None:
+def write_mask(unit: Unit, units: Units, cells: np.ndarray, rules: Rules, mask: np.ndarray) -> None:
     """`mask` is [A], all false."""
     if not unit.alive:
         mask[NO_OP] = True
@@ -83,7 +82,7 @@ def _write_surroundings(unit: Unit, cells: np.ndarray, rules: Rules, obs: np.nda
 @part
 def write_observation(
     agent: int,
-    units: np.ndarray,
+    units: Units,
     cells: np.ndarray,
     rules: Rules,
     mask: np.ndarray,
@@ -119,7 +118,7 @@ def write_observation(
 
 
 @part
-def write_state(units: np.ndarray, rules: Rules, n_actions: int, state: np.ndarray) -> None:
+def write_state(units: Units, rules: Rules, n_actions: int, state: np.ndarray) -> None:
     """`state` is [S], all zero."""
     column = 0
     for index in range(len(units)):

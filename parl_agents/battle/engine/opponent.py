@@ -2,16 +2,23 @@
 
 import math
 
-import numpy as np
-
 from parl_agents.battle.engine.jit import part
-from parl_agents.battle.engine.records import NOBODY, Battle, Rules, Unit, gap, length, uniform
+from parl_agents.battle.engine.records import (
+    NOBODY,
+    Battle,
+    Rules,
+    Unit,
+    Units,
+    gap,
+    length,
+    uniform,
+)
 from parl_agents.battle.engine.weapons import can_affect
 from parl_agents.battle.units import HEAL
 
 _LEAST_SCAN = 5.5  # Like all the distances here, from edge to edge.
 _CHASE = 8.0  # A target that gets further away is let go.
-_CROWDING = 0.2
+_CROWDING = 0.2  # Of a shooter's reach, for each friend that has the same target.
 _PATIENCE, _MELEE_PATIENCE = 24, 2  # Loops without a target in reach, between looks about.
 _ARRIVED = 1.0
 _ENERGY_TO_START = 5.0
@@ -19,7 +26,7 @@ _ESCORT_GAP = 2.0
 
 
 @part
-def choose_target(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -> None:
+def choose_target(unit: Unit, units: Units, battle: Battle, rules: Rules) -> None:
     """Keep a target that is within reach. Otherwise look about now and then for a near one."""
     patience = _PATIENCE if unit.reach > 1 else _MELEE_PATIENCE
     unit.patience -= 1
@@ -37,11 +44,11 @@ def choose_target(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -
 
 
 @part
-def _look_about(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -> int:
+def _look_about(unit: Unit, units: Units, battle: Battle, rules: Rules) -> int:
     """The ally that seems nearest, if any is near enough to be noticed.
 
-    Fire is not focused: each distance is misjudged by up to the unit's reach, and seems longer
-    for each friend that is after the same ally already.
+    Fire is not focused: each distance is misjudged by up to the unit's reach, and to a
+    shooter it seems longer for each friend that is after the same ally already.
     """
     scan = math.inf if rules.enemy_hunts else max(_LEAST_SCAN, unit.reach)
     choice, best, alerted = NOBODY, math.inf, False
@@ -66,7 +73,7 @@ def _look_about(unit: Unit, units: np.ndarray, battle: Battle, rules: Rules) -> 
 
 
 @part
-def choose_patient(unit: Unit, units: np.ndarray, rules: Rules) -> None:
+def choose_patient(unit: Unit, units: Units, rules: Rules) -> None:
     """Heal one friend until it is whole, the weakest first, or else follow the nearest."""
     if unit.target != NOBODY:
         patient = units[unit.target]

@@ -1,14 +1,18 @@
 """The records that hold a battle, and the small questions that every part asks of them."""
 
 import math
-from typing import Any, get_type_hints
+from typing import Any, TypeAlias, get_type_hints
 
 import numpy as np
 
 from parl_agents.battle.engine.jit import part
 from parl_agents.battle.units import Kind
 
-Unit = Battle = Rules = Any  # One record of the types below.
+# Records of the types below, whose fields mypy cannot see.
+Unit: TypeAlias = Any
+Units: TypeAlias = Any  # [U]
+Battle: TypeAlias = Any
+Rules: TypeAlias = Any
 
 NO_OP, STOP, NORTH, SOUTH, EAST, WEST, FIRST_TARGET = range(7)
 SIGHT, ORDER_RANGE = 9.0, 6.0  # From centre to centre, for every kind of unit.

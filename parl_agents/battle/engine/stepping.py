@@ -23,6 +23,7 @@ from parl_agents.battle.engine.records import (
     WON,
     Battle,
     Rules,
+    Units,
     gap,
     uniform,
 )
@@ -35,7 +36,7 @@ _INTO_REACH = 0.01  # How far a unit walks past the edge of its reach.
 
 
 @part
-def _scatter(units: np.ndarray, battle: Battle, cells: np.ndarray, rules: Rules) -> None:
+def _scatter(units: Units, battle: Battle, cells: np.ndarray, rules: Rules) -> None:
     """Vary the start, and number the allies of each kind by (x, y), as SMAC does."""
     dx = dy = 0.0
     for index in range(len(units)):
@@ -53,7 +54,7 @@ def _scatter(units: np.ndarray, battle: Battle, cells: np.ndarray, rules: Rules)
 
 
 @part
-def _give_orders(units: np.ndarray, actions: np.ndarray, rules: Rules) -> None:
+def _give_orders(units: Units, actions: np.ndarray, rules: Rules) -> None:
     for index in range(len(units)):
         units[index].fired_at = NOBODY
     for agent in range(rules.n_allies):
@@ -69,7 +70,7 @@ def _give_orders(units: np.ndarray, actions: np.ndarray, rules: Rules) -> None:
 
 @part
 def _play_loop(
-    units: np.ndarray, battle: Battle, cells: np.ndarray, routes: np.ndarray, rules: Rules
+    units: Units, battle: Battle, cells: np.ndarray, routes: np.ndarray, rules: Rules
 ) -> None:
     """All shoot before any walks, and the dead leave last, so that no side gains by its place."""
     for index in range(len(units)):
@@ -105,7 +106,7 @@ def _play_loop(
 
 
 @part
-def _worth(units: np.ndarray, rules: Rules) -> tuple[float, float]:
+def _worth(units: Units, rules: Rules) -> tuple[float, float]:
     """The reward that is still to be had from the allies, and from the enemies."""
     allies = enemies = 0.0
     for index in range(len(units)):
@@ -117,7 +118,7 @@ def _worth(units: np.ndarray, rules: Rules) -> tuple[float, float]:
 
 
 @part
-def _judge(units: np.ndarray, battle: Battle, rules: Rules) -> None:
+def _judge(units: Units, battle: Battle, rules: Rules) -> None:
     """Count the dead and set the phase. A side with only healers left is beaten."""
     battle.dead_allies = battle.dead_enemies = 0
     allies_fight = enemies_fight = have_healer = False
@@ -214,7 +215,7 @@ def advance(
 
 @part
 def _observe(
-    units: np.ndarray,
+    units: Units,
     battle: Battle,
     cells: np.ndarray,
     rules: Rules,

@@ -1,9 +1,7 @@
 """Damage, healing, regeneration and death."""
 
-import numpy as np
-
 from parl_agents.battle.engine.jit import part
-from parl_agents.battle.engine.records import Battle, Unit, length, uniform
+from parl_agents.battle.engine.records import Battle, Unit, Units, length, uniform
 from parl_agents.battle.units import BEAM, BURST, HEAL, LOOPS_PER_SECOND, MAX_ENERGY
 
 _LEAST_DAMAGE = 0.5
@@ -39,7 +37,7 @@ def _strike(unit: Unit, victim: Unit) -> None:
 
 
 @part
-def _sweep(unit: Unit, target: Unit, units: np.ndarray) -> None:
+def _sweep(unit: Unit, target: Unit, units: Units) -> None:
     """Strike all who touch a line through the target, across the line of fire."""
     dx, dy = target.x - unit.x, target.y - unit.y
     distance = length(dx, dy)
@@ -54,12 +52,12 @@ def _sweep(unit: Unit, target: Unit, units: np.ndarray) -> None:
 
 
 @part
-def use_weapon(unit: Unit, units: np.ndarray, battle: Battle) -> None:
+def use_weapon(unit: Unit, units: Units, battle: Battle) -> None:
     """On the unit's target, which is within reach."""
     target = units[unit.target]
     if unit.weapon == HEAL:
         wounds = target.max_health - target.health
-        healing = min(min(_HEALING, wounds), unit.energy / _ENERGY_PER_HEALTH)
+        healing = min(_HEALING, wounds, unit.energy / _ENERGY_PER_HEALTH)
         if healing > 0:
             target.health = min(target.health + healing, target.max_health)
             unit.energy = max(unit.energy - healing * _ENERGY_PER_HEALTH, 0.0)
@@ -91,7 +89,7 @@ def recover(unit: Unit) -> None:
 
 
 @part
-def remove_dead(units: np.ndarray) -> None:
+def remove_dead(units: Units) -> None:
     """A Baneling bursts however it dies, which may set off others."""
     index = 0
     while index < len(units):
