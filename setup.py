@@ -29,6 +29,7 @@ DEPENDENCIES = [
     # Paddle 2.6 imports it without declaring it, and from 3.12 a new environment lacks it.
     "setuptools; python_version >= '3.12'",
     "tensorboardX>=2.6",
+    "threadpoolctl>=3",
     "tqdm>=4.66",
 ]
 

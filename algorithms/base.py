@@ -16,6 +16,12 @@ from parl_agents.parl_seam import base_class
 _PREPROCESS = "preprocess/"
 
 
+def checked_share(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise UserError(f"{name} must be between 0 and 1, not {value}.")
+    return value
+
+
 class Batch(dict[str, Any]):
     """Named tensors, read as `batch.reward` or `batch["reward"]`."""
 
@@ -28,7 +34,10 @@ class Batch(dict[str, Any]):
 class Algorithm(base_class("Algorithm")):  # type: ignore[misc]
     """A `parl.Algorithm` whose subclass writes `loss` and sets `self.optimizer`."""
 
+    NAME: str  # The built-in algorithm whose settings it takes.
     optimizer: Any
+    target_sync_updates: int | None = None
+    target_tau: float | None = None
 
     def __init__(self, model: paddle.nn.Layer) -> None:
         if not isinstance(model, paddle.nn.Layer):
@@ -92,6 +101,16 @@ class Algorithm(base_class("Algorithm")):  # type: ignore[misc]
         outputs["loss"].backward()
         self.optimizer.step()
         return outputs
+
+    def target_share(self) -> float:
+        """How far a target network should move after the update just made, from 0 to 1."""
+        if self.target_tau is not None:
+            return self.target_tau
+        every = self.target_sync_updates
+        return 1.0 if every and self.updates % every == 0 else 0.0
+
+    def sync_target(self, share: float = 1.0) -> None:
+        """Move the target networks, if there are any, by `share` toward the live ones."""
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """The policy: the model's weights and, if there are any, the observation statistics."""

@@ -6,27 +6,16 @@ import paddle
 from paddle import Tensor
 from paddle.nn import functional as F
 
-from parl_agents.algorithms.base import Algorithm, Batch
+from parl_agents.algorithms.actions import best_action, pick
+from parl_agents.algorithms.base import Algorithm, Batch, checked_share
 from parl_agents.algorithms.optimizers import Adam, Tensors
 from parl_agents.errors import UserError
 from parl_agents.models.base import blend_weights
 from parl_agents.models.layers import Observation
 
 
-def pick(values: Tensor, index: Tensor) -> Tensor:  # [B, A] or [B, A, Q], [B] -> [B] or [B, Q]
-    if len(values.shape) == 2:
-        return paddle.take_along_axis(values, index.unsqueeze(1), axis=1).squeeze(1)
-    return (values * F.one_hot(index, values.shape[1]).unsqueeze(2)).sum(axis=1)
-
-
 def expected(values: Tensor) -> Tensor:  # [B, A] or [B, A, Q] -> [B, A]
     return values.mean(axis=2) if len(values.shape) == 3 else values
-
-
-def best_action(q: Tensor, mask: Tensor | None) -> Tensor:  # [B, A], [B, A] -> [B]
-    if mask is not None:
-        q = paddle.where(mask, q, paddle.full_like(q, float("-inf")))
-    return q.argmax(axis=1)
 
 
 def huber(prediction: Tensor, target: Tensor) -> Tensor:
@@ -49,6 +38,8 @@ class DQN(Algorithm):
     is copied every `target_sync_updates`. With both None, call `sync_target` yourself.
     """
 
+    NAME = "dqn"
+
     def __init__(
         self,
         model: paddle.nn.Layer,
@@ -63,14 +54,12 @@ class DQN(Algorithm):
         target_tau: float | None = None,
     ) -> None:
         super().__init__(model)
-        if not 0 <= gamma <= 1:
-            raise UserError(f"gamma must be between 0 and 1, not {gamma}.")
         if td_loss not in ("huber", "squared"):
             raise UserError(f"td_loss must be 'huber' or 'squared', not {td_loss!r}.")
         self.target_model = copy.deepcopy(model)
         self.target_model.eval()
         self.optimizer = Adam(model.parameters(), lr, max_grad_norm, eps=adam_eps)
-        self.gamma = gamma
+        self.gamma = checked_share("gamma", gamma)
         self.double = double
         self.td_loss = td_loss
         self.target_sync_updates = target_sync_updates
@@ -153,13 +142,6 @@ class DQN(Algorithm):
             "discount": self.gamma * (1 - terminal.reshape([-1]).astype("float32")),
         }
         return self.update(batch)["loss"]
-
-    def target_share(self) -> float:
-        """How far the target network should move after the update just made, from 0 to 1."""
-        if self.target_tau is not None:
-            return self.target_tau
-        every = self.target_sync_updates
-        return 1.0 if every and self.updates % every == 0 else 0.0
 
     def sync_target(self, share: float = 1.0) -> None:
         blend_weights(self.model, self.target_model, share)

@@ -139,3 +139,29 @@ class Adam(Optimizer):
         second = moments["second"] * self.betas[1] + gradient.square()
         step = first / (second.sqrt() + coefficients["floor"]) * coefficients["rate"]
         return {"first": first, "second": second, "step": step}
+
+
+class RMSprop(Optimizer):
+    """RMSprop as PyTorch and PyMARL have it. Paddle's own puts eps inside the root."""
+
+    moment_names = ("second",)
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float,
+        max_grad_norm: float | None = None,
+        decay: float = 0.99,
+        eps: float = 1e-5,
+    ) -> None:
+        super().__init__(parameters, lr, max_grad_norm)
+        self.decay = decay
+        self.eps = eps
+
+    def coefficients(self) -> dict[str, float]:
+        return {"rate": self.lr}
+
+    def rule(self, gradient: Tensor, moments: Tensors, **coefficients: Tensor) -> Tensors:
+        second = moments["second"] * self.decay + gradient.square() * (1 - self.decay)
+        step = gradient / (second.sqrt() + self.eps) * coefficients["rate"]
+        return {"second": second, "step": step}

@@ -1,8 +1,14 @@
 """Models: forward passes only."""
 
 import parl_agents.paddle_setup  # noqa: F401
+from parl_agents.models.agent_network import AgentNetwork
 from parl_agents.models.base import Model
+from parl_agents.models.critics import CounterfactualCritic
+from parl_agents.models.mixers import JointValue, QMixer
 from parl_agents.models.preprocess import Preprocess
 from parl_agents.models.q_network import QNetwork
 
-__all__ = ["Model", "Preprocess", "QNetwork"]
+__all__ = [
+    "AgentNetwork", "CounterfactualCritic", "JointValue", "Model", "Preprocess", "QMixer",
+    "QNetwork",
+]  # fmt: skip

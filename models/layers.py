@@ -21,6 +21,12 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, weight_attr=_uniform(inputs), bias_attr=_uniform(inputs))
 
 
+def mlp(*widths: int) -> nn.Sequential:
+    """Linear layers with ReLU between them, and nothing after the last."""
+    layers = [part for layer in map(linear, widths, widths[1:]) for part in (nn.ReLU(), layer)]
+    return nn.Sequential(*layers[1:])
+
+
 class NoisyLinear(nn.Layer):
     """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018).
 

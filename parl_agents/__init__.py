@@ -14,25 +14,35 @@ if not os.path.isdir(os.path.join(__path__[0], "models")):
     __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
+    from parl_agents.agents.coma import COMAAgent as COMAAgent
     from parl_agents.agents.dqn import DQNAgent as DQNAgent
+    from parl_agents.agents.team import TeamAgent as TeamAgent
     from parl_agents.envs import FourValueEnv as FourValueEnv
     from parl_agents.envs import make_env as make_env
     from parl_agents.errors import UserError as UserError
     from parl_agents.evaluation import evaluate as evaluate
     from parl_agents.exporting import export as export
     from parl_agents.loading import load as load
+    from parl_agents.replay import EpisodeBuffer as EpisodeBuffer
     from parl_agents.replay import ReplayBuffer as ReplayBuffer
+    from parl_agents.rollouts import rollout as rollout
+    from parl_agents.teams.make import make_teams as make_teams
     from parl_agents.training import train as train
 
 _HOMES = {
+    "COMAAgent": "agents.coma",
     "DQNAgent": "agents.dqn",
+    "EpisodeBuffer": "replay",
     "FourValueEnv": "envs",
     "ReplayBuffer": "replay",
+    "TeamAgent": "agents.team",
     "UserError": "errors",
     "evaluate": "evaluation",
     "export": "exporting",
     "load": "loading",
     "make_env": "envs",
+    "make_teams": "teams.make",
+    "rollout": "rollouts",
     "train": "training",
 }
 

@@ -14,7 +14,7 @@ from msgspec import inspect
 
 import parl_agents
 from parl_agents.errors import UserError, suggestion
-from parl_agents.settings.schema import DQNConfig
+from parl_agents.settings.algorithms import SCHEMAS
 from parl_agents.settings.values import canonical_name, settings_of
 
 _MISTAKE, _INTERRUPTED = 2, 130
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Spares the exit a last collection over all of Paddle's objects.
     words = list(map(_tidy_flag, sys.argv[1:] if arguments is None else arguments))
     try:
-        options = vars(_parser().parse_args(words))
+        options = vars(_parser(words).parse_args(words))
         return options.pop("command")(**options) or 0
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -59,7 +59,7 @@ def _tidy_flag(word: str) -> str:
     return "--" + canonical_name(name[2:]).replace("_", "-") + equals + value if is_flag else word
 
 
-def _parser() -> _Parser:
+def _parser(words: Sequence[str]) -> _Parser:
     parser = _Parser(prog="parl-agents", description="Reinforcement learning on Paddle and PARL.")
     parser.add_argument("--version", action="version", version=parl_agents.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -72,7 +72,8 @@ def _parser() -> _Parser:
         subparser.set_defaults(command=function)
         return subparser
 
-    _add_training_flags(command(_train, usage="%(prog)s ALGORITHM [--SETTING VALUE ...]"))
+    train = command(_train, usage="%(prog)s ALGORITHM [--SETTING VALUE ...]")
+    _add_training_flags(train, "".join(words[1:2]).lower())
 
     evaluate = _add_run_flags(command(_evaluate))
     evaluate.add_argument("--env", help="instead of the run's, or to pass your own again")
@@ -94,17 +95,21 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     parser.add_argument("--checkpoint", choices=["latest", "best"], help="default: latest")
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="your own Model, again")
     parser.add_argument("--algorithm", metavar="FILE.py:CLASS", help="your own Algorithm, again")
+    parser.add_argument("--mixer", metavar="FILE.py:CLASS", help="your own mixer, again")
     return parser
 
 
-def _add_training_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("family", metavar="ALGORITHM", help="dqn, or FILE.py:Class")
+def _add_training_flags(parser: argparse.ArgumentParser, algorithm: str) -> None:
+    """The flags of a built-in algorithm, or else those of all."""
+    parser.add_argument("family", metavar="ALGORITHM", help=f"{', '.join(SCHEMAS)}, FILE.py:Class")
     parser.add_argument("--out", metavar="RUN", help="default: runs/ALGORITHM_ENV_TIME")
     parser.add_argument("--resume", metavar="RUN", help="go on with this run")
     parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
     parser.add_argument("--preset", metavar="NAME", help="rainbow")
     group = parser.add_argument_group("settings (an environment's preset changes some defaults)")
-    for setting in settings_of(DQNConfig).values():
+    schemas = [SCHEMAS[algorithm]] if algorithm in SCHEMAS else list(SCHEMAS.values())
+    every = (item for schema in reversed(schemas) for item in settings_of(schema).items())
+    for setting in dict(every).values():
         name = setting.name.replace("_", "-")
         options: dict[str, Any] = {
             "metavar": "X",
@@ -117,7 +122,7 @@ def _add_training_flags(parser: argparse.ArgumentParser) -> None:
             )
             options["help"] += f"; off: --no-{name}"
         elif isinstance(setting.kind, inspect.VarTupleType):
-            options["nargs"] = "+"
+            options["nargs"] = "*"
         group.add_argument(f"--{name}", **options)
 
 
@@ -130,6 +135,7 @@ def _train(family: str, **options: Any) -> None:
     line = f"{outcome} after {summary['steps']:,} steps and {summary['seconds']:.1f} s"
     if summary["eval_return"] is not None:
         line += f": mean return {summary['eval_return']:.2f}"
+        line += _wins(summary.get("win_rate"))
         line += f" over {run.config.eval_episodes} fresh episodes"
     print(f"{line}.\nThe run is in {run.path}")
 
@@ -138,13 +144,17 @@ def _evaluate(run: str, as_json: bool = False, **options: Any) -> None:
     """Play greedy episodes with a run's agent."""
     result = parl_agents.evaluate(run, **options)
     if as_json:
-        names = ("episodes", "mean_return", "std_return", "mean_length")
-        print(json.dumps({name: getattr(result, name) for name in names}))
+        names = ("episodes", "mean_return", "std_return", "mean_length", "win_rate")
+        print(json.dumps({k: v for k in names if (v := getattr(result, k)) is not None}))
     else:
         print(
-            f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) "
-            f"over {result.episodes} episodes."
+            f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f})"
+            f"{_wins(result.win_rate)} over {result.episodes} episodes."
         )
+
+
+def _wins(rate: float | None) -> str:
+    return "" if rate is None else f" and {rate:.1%} won"
 
 
 def _export(run: str, **options: Any) -> None:

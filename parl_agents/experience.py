@@ -11,6 +11,7 @@ from parl_agents.spaces import Columns
 class Episode(NamedTuple):
     total_reward: float
     length: int
+    info: dict[str, float] = {}  # noqa: RUF012 (the numbers in a team's last info)
 
 
 @dataclasses.dataclass
@@ -29,3 +30,7 @@ class Chunk:
     extras: Columns = dataclasses.field(default_factory=dict)  # Such as the recurrent state.
     episodes: list[Episode] = dataclasses.field(default_factory=list)  # Those that finished.
     policy_version: int = 0
+
+    @property
+    def steps(self) -> int:
+        return self.age.size

@@ -10,19 +10,20 @@ from parl_agents.parts import Parts
 from parl_agents.runs.files import require_new_file
 
 if TYPE_CHECKING:
-    from parl_agents.agents.dqn import DQNAgent
+    from parl_agents.agents.base import Agent
 
 _PADDLE_SUFFIXES = (".json", ".pdmodel", ".pdiparams", ".pdiparams.info")
 
 
 def export(
-    agent: "DQNAgent | str | Path",
+    agent: "Agent | str | Path",
     out: str | Path,
     format: str = "onnx",
     *,
     checkpoint: str = "latest",
     model: Any = None,
     algorithm: Any = None,
+    mixer: Any = None,
 ) -> list[Path]:
     """Export an agent or a run, and return the files written. docs/export.md names the inputs."""
     out = Path(out).expanduser()
@@ -31,11 +32,12 @@ def export(
     files = [out] if format == "onnx" else [Path(f"{out}{suffix}") for suffix in _PADDLE_SUFFIXES]
     for file in files:
         require_new_file(file)
+    opened: Any = agent
     if isinstance(agent, str | os.PathLike):
         command = ["export", "--out", str(out), "--format", format]
-        agent = open_run(agent, checkpoint, Parts(algorithm, None, model), command)
+        opened = open_run(agent, checkpoint, Parts(algorithm, None, model, mixer), command)
 
     from parl_agents.agents import deployment  # Loads Paddle.
 
-    (deployment.save_onnx if format == "onnx" else deployment.save_paddle)(agent, out)
+    (deployment.save_onnx if format == "onnx" else deployment.save_paddle)(opened, out)
     return [file for file in files if file.exists()]

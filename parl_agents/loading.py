@@ -1,50 +1,50 @@
 """Reads an agent back from its run."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import Any
 
 from parl_agents.errors import UserError
+from parl_agents.families import family_of
 from parl_agents.parts import Parts
 from parl_agents.runs.folder import RunFolder
 from parl_agents.runs.state_file import read_state
-from parl_agents.settings.schema import DQNConfig
-from parl_agents.settings.values import convert
-from parl_agents.spaces import Spaces
-
-if TYPE_CHECKING:
-    from parl_agents.agents.dqn import DQNAgent
+from parl_agents.settings.algorithms import stored_settings
+from parl_agents.settings.schema import RunConfig
 
 POLICY_ENTRIES = ("config", "spaces", "agent")
 
 
 def load(
-    run: str | Path, checkpoint: str = "latest", *, model: Any = None, algorithm: Any = None
-) -> "DQNAgent":
+    run: str | Path,
+    checkpoint: str = "latest",
+    *,
+    model: Any = None,
+    algorithm: Any = None,
+    mixer: Any = None,
+) -> Any:
     """The run's agent, on the CPU and in eval mode, from its `latest` or `best` checkpoint.
 
-    A run never imports code: pass your own Model or Algorithm again.
+    A run never imports code: pass your own Model, Algorithm or mixer again.
     """
-    return open_run(run, checkpoint, Parts(algorithm, None, model), ["evaluate"])
+    return open_run(run, checkpoint, Parts(algorithm, None, model, mixer), ["evaluate"])
 
 
 def open_run(
     run: str | Path, checkpoint: str, parts: Parts, command: list[str], needs_env: bool = False
-) -> "DQNAgent":
+) -> Any:
     """If parts are missing, `command` is suggested, with the run's path after its first word."""
     state = read_policy(RunFolder(run), checkpoint)
     config = stored_config(state)
-    needed = ("algorithm", "env", "model") if needs_env else ("algorithm", "model")
+    needed = [name for name in vars(parts) if needs_env or name != "env"]
     parts = parts.for_stored_run(
         config, ["parl-agents", command[0], str(run), *command[1:]], needed
     )
-
-    from parl_agents.agents.build import build_agent, hand_over  # Loads Paddle.
-
-    agent = build_agent(config, stored_spaces(state), parts)
+    if parts.mixer is not None and not hasattr(config, "mixer"):
+        raise UserError(f"{run} is a run of {config.algorithm}, which takes no mixer. Drop it.")
+    family = family_of(config.FAMILY)
+    agent = family.build(config, state["spaces"], parts)
     agent.load_state_dict(state["agent"])
-    hand_over(agent, config)
+    family.hand_over(agent)
     return agent
 
 
@@ -63,9 +63,5 @@ def read_policy(folder: RunFolder, checkpoint: str = "latest") -> dict[str, Any]
     return state
 
 
-def stored_config(state: dict[str, Any]) -> DQNConfig:
-    return DQNConfig(**convert(state["config"], DQNConfig, " in the checkpoint"))
-
-
-def stored_spaces(state: dict[str, Any]) -> Spaces:
-    return msgspec.convert(state["spaces"], Spaces)
+def stored_config(state: dict[str, Any]) -> RunConfig:
+    return stored_settings(state["config"], " in the checkpoint")

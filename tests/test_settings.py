@@ -7,7 +7,7 @@ import pytest
 from conftest import ROOT, TASKS, metrics, quick_train, same
 
 import parl_agents as pa
-from parl_agents.settings.resolve import resolve, user_settings
+from parl_agents.settings.resolve import SettingsFile, resolve, user_settings
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.settings.values import settings_of
 
@@ -32,7 +32,7 @@ MEANT = {
 
 def from_file(content):
     Path("settings.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return user_settings({}, "settings.yaml")
+    return user_settings(DQNConfig, {}, SettingsFile.read("settings.yaml"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
@@ -65,7 +65,7 @@ def test_spaces_pasted_from_a_web_page_are_spaces():
     ],
 )
 def test_values_take_their_declared_type(name, typed, value):
-    result = user_settings({name: typed})[name]
+    result = user_settings(DQNConfig, {name: typed}, SettingsFile.read(None))[name]
     assert (result, type(result)) == (value, type(value))
 
 
@@ -130,7 +130,9 @@ def test_a_bad_file_is_refused_with_the_cause(content, message):
 
 def test_flags_beat_the_file_which_beats_the_presets():
     Path("settings.yaml").write_text("preset: rainbow\nn_step: 7\nlr: 0.5\ntarget_tau: 0.1\n")
-    config = resolve(user_settings({"lr": 0.25}, "settings.yaml"))
+    config = resolve(
+        DQNConfig, user_settings(DQNConfig, {"lr": 0.25}, SettingsFile.read("settings.yaml"))
+    )
     assert (config.lr, config.n_step, config.noisy, config.num_envs) == (0.25, 7, True, 10)
     assert (config.target_tau, config.target_sync_steps) == (0.1, None)
 
@@ -156,5 +158,5 @@ def test_the_reference_lists_every_setting_with_its_default():
 
 
 def test_a_chosen_rate_falls_by_the_presets_share():
-    config = resolve({"env": "MountainCar-v0", "lr": 2e-5})
+    config = resolve(DQNConfig, {"env": "MountainCar-v0", "lr": 2e-5})
     assert config.lr_end == pytest.approx(5e-7)

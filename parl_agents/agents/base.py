@@ -1,6 +1,7 @@
 """The base of every Agent: modes, weights, and saving without pickles."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,25 +13,62 @@ import paddle
 from parl_agents.agents.attributes import Attributes
 from parl_agents.algorithms import Algorithm
 from parl_agents.algorithms.optimizers import Optimizer
+from parl_agents.compile import Update
 from parl_agents.compile.eager import to_array
 from parl_agents.console import say
-from parl_agents.errors import UserError
+from parl_agents.errors import NonFiniteError, UserError
 from parl_agents.models.base import load_weights, weights_of
 from parl_agents.parl_seam import base_class
 from parl_agents.runs.state_file import read_state, write_state
+from parl_agents.schedules import Schedule
 from parl_agents.seeding import Purpose, generator
+from parl_agents.spaces import Columns
+
+
+def optimizer_state(optimizer: Any) -> dict[str, Any]:
+    return {
+        name: value if isinstance(value, int | dict) else np.array(to_array(value))
+        for name, value in optimizer.state_dict().items()
+    }
 
 
 class Agent(base_class("Agent")):  # type: ignore[misc]
     """A `parl.Agent` that saves all that learning needs to go on, and works without PARL."""
 
-    def __init__(self, algorithm: Algorithm, seed: int | None = None) -> None:
+    FAMILY: str  # Its module in parl_agents.families.
+    spaces: Any
+    first_action = 0
+    policy_outputs: list[str]  # What an exported policy returns.
+    _update: Update
+
+    def __init__(
+        self, algorithm: Algorithm, seed: int | None = None, epsilon: float | Schedule = 0.0
+    ) -> None:
         self.alg = algorithm
+        self.config: Any = None  # The settings of its run, if it has one.
+        self.epsilon = epsilon
         self.training = True
         self.rng = generator(seed, Purpose.AGENT)
         self._attributes = Attributes(algorithm)
         self._restored_places: set[tuple[int, str]] = set()
         self.steps = 0  # Exploring actions taken.
+
+    @property
+    def epsilon(self) -> float:
+        return self._epsilon(self.steps)
+
+    @epsilon.setter
+    def epsilon(self, value: float | Schedule) -> None:
+        self._epsilon = value if callable(value) else Schedule(value, value, 0)
+
+    @property
+    def backend(self) -> str:
+        """Where the latest update ran."""
+        return "compiled" if self._update.compiled else "eager"
+
+    def example_inputs(self, rows: int) -> Columns:
+        """What `alg.policy` takes."""
+        raise NotImplementedError
 
     def train(self) -> None:
         self.alg.model.train()
@@ -40,17 +78,31 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         self.alg.model.eval()
         self.training = False
 
+    def evaluating(self) -> contextlib.AbstractContextManager[None]:
+        return self.in_mode(training=False)
+
     @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Eval mode for a while; afterwards each layer is in the mode that it was in."""
+    def in_mode(self, training: bool) -> Iterator[None]:
+        """One mode for a while; afterwards each layer is in the mode that it was in."""
         modes = [(layer, layer.training) for layer in self.alg.model.sublayers(include_self=True)]
         for layer, _ in modes:
-            vars(layer)["training"] = False
+            vars(layer)["training"] = training
         try:
             yield
         finally:
-            for layer, training in modes:
-                vars(layer)["training"] = training
+            for layer, before in modes:
+                vars(layer)["training"] = before
+
+    def sync_target(self, share: float = 1.0) -> None:
+        self.alg.sync_target(share)
+
+    def start_from(self, state: dict[str, Any]) -> None:
+        """Take another agent's saved networks, but not its optimiser or its counters."""
+        layers = state["layers"]
+        central = [k for k in ("mixer", "critic") if layers.get(k) and hasattr(self.alg, k)]
+        for name in ("model", "preprocess", *central):
+            load_weights(getattr(self.alg, name), layers[name])
+        self.sync_target()
 
     def get_weights(self) -> dict[str, np.ndarray]:
         return self.alg.get_weights()
@@ -75,10 +127,7 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         return {
             "layers": {k: weights_of(v) for k, v in members if isinstance(v, paddle.nn.Layer)},
             "attributes": self._attributes.state_dict(),
-            "optimizer": {
-                name: value if isinstance(value, int | dict) else np.array(to_array(value))
-                for name, value in self._renamed(self.alg.optimizer.state_dict(), True).items()
-            },
+            "optimizer": self._renamed(optimizer_state(self.alg.optimizer), True),
             "rng": self.rng.bit_generator.state,
             "steps": self.steps,
         }
@@ -96,11 +145,21 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         self.rng.bit_generator.state = state["rng"]
         self.steps = state["steps"]
 
+    def _finite_loss(self, outputs: dict[str, Any]) -> float:
+        loss = to_array(outputs["loss"]).item()
+        if not math.isfinite(loss):
+            raise NonFiniteError(
+                f"The loss is {loss} at update {self.alg.updates}. Look for NaN or infinity in "
+                "the batch, or lower the learning rate."
+            )
+        return loss
+
     def _renamed(self, state: dict[str, Any], saving: bool) -> dict[str, Any]:
         """Paddle's optimisers name moments after automatic names, which differ between builds."""
         if isinstance(self.alg.optimizer, Optimizer):
             return state
         members = [*self.alg.model.named_parameters(), *vars(self.alg).items()]
+        members += self.alg.mixer.named_parameters("mixer") if hasattr(self.alg, "mixer") else []
         pairs = [(p.name, f"<{name}>") for name, p in members if isinstance(p, paddle.Tensor)]
         names = dict(pairs if saving else [pair[::-1] for pair in pairs])
         prefix = re.compile(f"^({'|'.join(map(re.escape, names))})(?=_)")

@@ -8,8 +8,9 @@ from typing import Any
 
 import paddle
 
+from parl_agents.agents.construct import construct
 from parl_agents.agents.dqn import DQNAgent, size_of_input
-from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS, accepts, classes_of
+from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS, classes_of
 from parl_agents.errors import UserError
 from parl_agents.memory import require_memory
 from parl_agents.parts import Parts
@@ -28,7 +29,7 @@ def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "
     else:
         model = _build_model(model, config, spaces)
     settings = {name: getattr(config, name) for name in ALGORITHM_SETTINGS}
-    algorithm = _construct(algorithm_class, [model], settings)
+    algorithm = construct(algorithm_class, {"model": model}, settings)
     algorithm.target_sync_updates = None  # The run syncs by steps or episodes.
     exponential = config.epsilon_schedule == "exponential"
     agent = DQNAgent(
@@ -45,14 +46,6 @@ def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "
     agent.config = config
     agent.train()
     return agent
-
-
-def hand_over(agent: DQNAgent, config: DQNConfig) -> None:
-    """Ready an agent for use outside its run: in eval mode, and syncing its own target."""
-    agent.eval()
-    steps = config.target_sync_steps or DQNConfig().target_sync_steps or 1
-    updates = steps * config.updates_per_train // config.train_every_steps
-    agent.alg.target_sync_updates = max(1, updates)
 
 
 def probe_model(agent: DQNAgent, config: DQNConfig) -> float:
@@ -112,20 +105,8 @@ def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces)
     require_memory(4 * floats, "An update", "Lower hidden or batch_size.")
     settings = {name: getattr(config, name) for name in MODEL_SETTINGS}
     takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
-    model = _construct(factory, [_obs_shape(spaces), spaces.n_actions] * takes_sizes, settings)
+    sizes = {"obs_shape": _obs_shape(spaces), "n_actions": spaces.n_actions}
+    model = construct(factory, sizes if takes_sizes else {}, settings)
     if not isinstance(model, paddle.nn.Layer):
         raise UserError(f"Expected a Model, but got {model!r}. Subclass parl_agents.models.Model.")
     return model
-
-
-def _construct(factory: Any, arguments: list[Any], settings: dict[str, Any]) -> Any:
-    accepted = {name: value for name, value in settings.items() if accepts(factory, name)}
-    try:
-        inspect.signature(factory).bind(*arguments, **accepted)
-    except TypeError as error:
-        raise UserError(
-            f"Cannot build {getattr(factory, '__name__', factory)}: {error}. A Model is built as "
-            "Model(obs_shape, n_actions) and an Algorithm as Algorithm(model), plus the settings "
-            "that they name. Give other arguments a default."
-        ) from None
-    return factory(*arguments, **accepted)

@@ -3,36 +3,29 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import paddle
 
+from parl_agents.agents.base import Agent
 from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile.graph import UntraceableError
 from parl_agents.compile.standalone import standalone_model
 from parl_agents.compile.trace import TRACEABLE_PADDLE, paddle_can_trace
 from parl_agents.errors import UserError
 from parl_agents.runs.files import atomically, writing
-from parl_agents.spaces import Columns
-
-if TYPE_CHECKING:
-    from parl_agents.agents.dqn import DQNAgent
 
 
 class _Policy(paddle.nn.Layer):
     """`algorithm.policy` with the environment's own action numbers."""
 
     def __init__(
-        self, agent: "DQNAgent", inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+        self, agent: Agent, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        self.model, self.preprocess = (
-            agent.alg.model,
-            agent.alg.preprocess,
-        )  # So that they are saved.
+        self.model, self.preprocess = agent.alg.model, agent.alg.preprocess  # So they are saved.
         self.policy = agent.alg.policy
-        self.first_action = agent.spaces.first_action if agent.spaces else 0
+        self.first_action = agent.first_action
         self.input_names, self.output_names = list(inputs), list(outputs)
 
     def named(self, columns: Tensors) -> Tensors:
@@ -45,7 +38,7 @@ class _Policy(paddle.nn.Layer):
         return chosen if len(chosen) > 1 else chosen[0]
 
 
-def save_onnx(agent: "DQNAgent", path: Path) -> None:
+def save_onnx(agent: Agent, path: Path) -> None:
     if not paddle_can_trace():
         raise UserError(
             f"ONNX export needs Paddle 3 ({TRACEABLE_PADDLE}), and this is {paddle.__version__}. "
@@ -53,23 +46,22 @@ def save_onnx(agent: "DQNAgent", path: Path) -> None:
         )
     try:
         with agent.evaluating():
-            model = standalone_model(_Policy(agent).named, _example(agent, rows=3))
+            model = standalone_model(_Policy(agent).named, agent.example_inputs(3))
     except UntraceableError as error:
         raise UserError(f"The policy has no ONNX form: it {error}. Try --format paddle.") from error
     with atomically(path) as draft:
         draft.write_bytes(model.SerializeToString())
 
 
-def save_paddle(agent: "DQNAgent", prefix: Path) -> None:
-    example = _example(agent, rows=1)
+def save_paddle(agent: Agent, prefix: Path) -> None:
+    example = agent.example_inputs(1)
     shapes: list[list[int | None]] = [[None, *array.shape[1:]] for array in example.values()]
-    outputs = ["action", "q"] + ["next_state"] * bool(agent.state_size)
     dtypes = [array.dtype.name for array in example.values()]
-    save_paddle_outputs(agent, prefix, list(example), shapes, dtypes, outputs)
+    save_paddle_outputs(agent, prefix, list(example), shapes, dtypes, agent.policy_outputs)
 
 
 def save_paddle_outputs(
-    agent: "DQNAgent",
+    agent: Agent,
     prefix: Path,
     inputs: list[str],
     shapes: list[list[int | None]],
@@ -80,15 +72,3 @@ def save_paddle_outputs(
     with writing(prefix), agent.evaluating(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         paddle.jit.save(_Policy(agent, inputs, outputs), str(prefix), [specs])
-
-
-def _example(agent: "DQNAgent", rows: int) -> Columns:
-    if agent.spaces:
-        columns = agent.spaces.example(rows)
-    elif hasattr(agent.alg.model, "obs_shape"):
-        columns = {"obs": np.zeros((rows, *np.atleast_1d(agent.alg.model.obs_shape)), np.float32)}
-    else:
-        raise UserError("Export needs the observation's shape. Set `obs_shape` on your Model.")
-    if agent.state_size:
-        columns["state"] = np.zeros((rows, agent.state_size), np.float32)
-    return columns

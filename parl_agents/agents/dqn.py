@@ -1,7 +1,6 @@
 """The Agent of the DQN family."""
 
 import inspect
-import math
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,10 @@ from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile import Function, Update
 from parl_agents.compile.eager import to_array
 from parl_agents.compile.mirror import Mirror
-from parl_agents.errors import NonFiniteError, UserError
+from parl_agents.errors import UserError
 from parl_agents.models import Preprocess
-from parl_agents.models.base import load_weights
 from parl_agents.replay import ReplayBuffer
 from parl_agents.schedules import Schedule
-from parl_agents.settings.schema import DQNConfig
 from parl_agents.spaces import Columns, Spaces
 
 _SAMPLED_AT_ONCE_BYTES = 1 << 19
@@ -44,6 +41,9 @@ class DQNAgent(Agent):
     the model as float32 arrays. `epsilon` is a number, or a schedule over the actions sampled.
     """
 
+    FAMILY = "dqn"
+    spaces: Spaces | None
+
     def __init__(
         self,
         algorithm: DQN,
@@ -61,15 +61,14 @@ class DQNAgent(Agent):
             raise UserError("normalize_observations needs `spaces`.")
         if spaces:
             algorithm.preprocess = Preprocess(spaces, normalize_observations)
-        super().__init__(algorithm, seed)
+        super().__init__(algorithm, seed, epsilon)
         self.spaces = spaces
-        self.epsilon = epsilon
         self.epsilon_hold_steps = epsilon_hold_steps
         self._draws: np.ndarray = np.zeros(0)  # They decided each stream's last action.
-        self.config: DQNConfig | None = None  # The settings of its run, if it has one.
         self.state_size: int = size_of_input(algorithm.model, "state")
         self._noise_size: int = size_of_input(algorithm.model, "noise")
-        self._first_action = spaces.first_action if spaces else 0
+        self.first_action = spaces.first_action if spaces else 0
+        self.policy_outputs = ["action", "q"] + ["next_state"] * bool(self.state_size)
         self._inputs = Inputs(spaces, self.probe)
         self._normalizes = normalize_observations
         self._memory: np.ndarray | None = None
@@ -80,19 +79,6 @@ class DQNAgent(Agent):
             self._update.stay_eager("is done by your own learn(); override loss() to be compiled")
         elif self.state_size:
             self._update.stay_eager("unrolls a recurrent network")
-
-    @property
-    def epsilon(self) -> float:
-        return self._epsilon(self.steps)
-
-    @epsilon.setter
-    def epsilon(self, value: float | Schedule) -> None:
-        self._epsilon = value if callable(value) else Schedule(value, value, 0)
-
-    @property
-    def backend(self) -> str:
-        """Where the latest update ran."""
-        return "compiled" if self._update.compiled else "eager"
 
     @property
     def _syncs_as_dqn(self) -> bool:
@@ -118,6 +104,14 @@ class DQNAgent(Agent):
         with self.evaluating():
             return self._policy.eagerly(self._with_state(columns, None))["q"]
 
+    def example_inputs(self, rows: int) -> Columns:
+        if self.spaces:
+            return self._with_state(self.spaces.example(rows), None)
+        if not hasattr(self.alg.model, "obs_shape"):
+            raise UserError("Export needs the observation's shape. Set `obs_shape` on your Model.")
+        obs = np.zeros((rows, *np.atleast_1d(self.alg.model.obs_shape)), np.float32)
+        return self._with_state({"obs": obs}, None)
+
     def reset(self) -> None:
         """Clear a recurrent agent's memory. Call it when an episode starts."""
         self._memory = None
@@ -130,7 +124,7 @@ class DQNAgent(Agent):
         if explore and self._noise_size:
             columns = {**columns, "noise": self._noise(rows_of(columns))}
         outputs = self._policy(columns)
-        actions = outputs["action"] + self._first_action
+        actions = outputs["action"] + self.first_action
         if explore:
             self._explore(actions, outputs["q"].shape[1], columns.get("mask"))
         return actions, outputs["next_state"].copy() if self.state_size else None
@@ -192,12 +186,6 @@ class DQNAgent(Agent):
         for function in (self._policy, self._update):
             function.expect_to_vary(self._restored_places)
 
-    def start_from(self, state: dict[str, Any]) -> None:
-        """Take another agent's saved policy, but not its optimiser or its counters."""
-        for name in ("model", "preprocess"):
-            load_weights(getattr(self.alg, name), state["layers"][name])
-        self.sync_target()
-
     def sync_target(self, share: float = 1.0) -> None:
         if self._update.compiled and self._syncs_as_dqn:
             self._mirror.blend(self.alg.model, self.alg.target_model, share)
@@ -227,8 +215,8 @@ class DQNAgent(Agent):
         )
 
     def _learn(self, batch: Columns, follows: bool = False) -> dict[str, Any]:
-        if self._first_action:
-            batch["action"] = batch["action"] - self._first_action
+        if self.first_action:
+            batch["action"] = batch["action"] - self.first_action
         if self._noise_size:
             batch["noise"] = self._noise(2)
         if overrides_learn(type(self.alg)):
@@ -249,15 +237,6 @@ class DQNAgent(Agent):
         loss = self.alg.learn(batch.obs, action, reward, batch.next_obs, terminal)
         return {"loss": 0.0 if loss is None else loss[0] if isinstance(loss, tuple) else loss}
 
-    def _finite_loss(self, outputs: dict[str, Any]) -> float:
-        loss = to_array(outputs["loss"]).item()
-        if not math.isfinite(loss):
-            raise NonFiniteError(
-                f"The loss is {loss} at update {self.alg.updates}. Look for NaN or infinity in "
-                "the batch, or lower the learning rate."
-            )
-        return loss
-
     def _noise(self, rows: int) -> np.ndarray:
         return self.rng.standard_normal((rows, self._noise_size), np.float32)
 
@@ -273,7 +252,7 @@ class DQNAgent(Agent):
         for row, draw in enumerate(draws.tolist()):
             if draw < epsilon:  # Then draw / epsilon is uniform again, and picks the action.
                 legal = range(n_actions) if mask is None else np.flatnonzero(mask[row])
-                actions[row] = legal[int(draw / epsilon * len(legal))] + self._first_action
+                actions[row] = legal[int(draw / epsilon * len(legal))] + self.first_action
 
     def _with_state(self, columns: Columns, state: np.ndarray | None) -> Columns:
         if not self.state_size:

@@ -3,19 +3,18 @@
 A preset's setting that they cannot take is dropped. One that the user chose is refused.
 """
 
-import inspect
 from collections.abc import Collection
 from typing import Any
 
-import msgspec
 import paddle
 
+from parl_agents.agents.construct import accepts, fit
 from parl_agents.agents.dqn import overrides_learn, size_of_input
 from parl_agents.algorithms import DQN
 from parl_agents.algorithms.optimizers import Optimizer
 from parl_agents.errors import UserError
 from parl_agents.models import QNetwork
-from parl_agents.parts import BUILT_IN_ALGORITHMS, Parts
+from parl_agents.parts import Parts
 from parl_agents.settings.resolve import environment_preset
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.user_code import resolve
@@ -27,7 +26,7 @@ ALGORITHM_SETTINGS = ("gamma", "lr", "double", "td_loss", "max_grad_norm", "adam
 def classes_of(parts: Parts) -> tuple[type[DQN], Any]:
     """The Algorithm's class, and the Model's class, factory or object."""
     algorithm, model = parts.algorithm, QNetwork if parts.model is None else parts.model
-    if algorithm in BUILT_IN_ALGORITHMS:
+    if algorithm == "dqn":
         algorithm = DQN
     elif isinstance(algorithm, str):
         algorithm = resolve(algorithm)
@@ -36,20 +35,9 @@ def classes_of(parts: Parts) -> tuple[type[DQN], Any]:
     return algorithm, resolve(model) if isinstance(model, str) else model
 
 
-def accepts(factory: Any, name: str) -> bool:
-    """`**kwargs` counts only in a subclass of ours, which can hand them on."""
-    if isinstance(factory, paddle.nn.Layer) or not callable(factory):
-        return False
-    parameters = inspect.signature(factory).parameters
-    if name in parameters:
-        return name != "hidden" or not isinstance(parameters[name].default, int)  # Ours is a list.
-    is_ours = isinstance(factory, type) and issubclass(factory, DQN | QNetwork)
-    return is_ours and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-
-
 def fit_to_classes(config: DQNConfig, parts: Parts, chosen: Collection[str]) -> DQNConfig:
     algorithm, model = classes_of(parts)
-    unused_widths = DQNConfig(**environment_preset(config.env)).hidden
+    unused_widths = DQNConfig(**environment_preset(DQNConfig, config.env)).hidden
     real = {
         "hidden": unused_widths,
         "dueling": False,
@@ -60,11 +48,11 @@ def fit_to_classes(config: DQNConfig, parts: Parts, chosen: Collection[str]) -> 
     if isinstance(model, paddle.nn.Layer):
         real["recurrent"] = bool(size_of_input(model, "state"))
     real = {name: value for name, value in real.items() if not accepts(model, name)}
-    config = _fit(config, real, chosen, "Model", "add it to its constructor")
+    config = fit(config, real, chosen, "Model", "add it to its constructor")
     if not overrides_learn(algorithm):
         return config
     real = {"n_step": 1, "prioritized": False, "noisy": False, "recurrent": False}
-    return _fit(config, real, chosen, "learn()", "override loss() instead")
+    return fit(config, real, chosen, "learn()", "override loss() instead")
 
 
 def fit_to_algorithm(config: DQNConfig, algorithm: DQN, chosen: Collection[str]) -> DQNConfig:
@@ -84,13 +72,4 @@ def fit_to_algorithm(config: DQNConfig, algorithm: DQN, chosen: Collection[str])
         real["lr_end"] = None
     if real.get("target_tau"):
         real |= {"target_sync_steps": None, "target_sync_episodes": None}
-    return _fit(config, real, chosen, "Algorithm", "add it to its constructor")
-
-
-def _fit(
-    config: DQNConfig, real: dict[str, Any], chosen: Collection[str], owner: str, fix: str
-) -> DQNConfig:
-    for name, value in real.items():
-        if name in chosen and getattr(config, name) != value:
-            raise UserError(f"Your {owner} does not take `{name}`. Drop the setting, or {fix}.")
-    return msgspec.structs.replace(config, **real)
+    return fit(config, real, chosen, "Algorithm", "add it to its constructor")

@@ -71,9 +71,10 @@ class Function:
         """Make these numbers inputs from the start, as they were before a run was stopped."""
         self._varying |= places
 
-    def eagerly(self, columns: Columns) -> Columns:
+    def eagerly(self, columns: Columns, function: TensorFunction | None = None) -> Columns:
+        """Runs it, or another function on the same device, without gradients."""
         with paddle.no_grad():
-            outputs = self._function(to_tensors(columns, self._parameter.place))
+            outputs = (function or self._function)(to_tensors(columns, self._parameter.place))
         return {name: to_array(value) for name, value in outputs.items()}
 
     def _optimizer(self) -> Optimizer | None:

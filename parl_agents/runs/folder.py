@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import msgspec
 
 from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.runs.files import write_text, writing
 from parl_agents.runs.state_file import DamagedFileError, read_state, write_state
+from parl_agents.settings.algorithms import plain_settings, stored_settings
 from parl_agents.settings.files import read_settings_file, to_yaml
-from parl_agents.settings.schema import DQNConfig
-from parl_agents.settings.values import convert
+from parl_agents.settings.schema import RunConfig
 from parl_agents.user_code import short_name
 
 _LOCK = ".lock"
@@ -34,7 +33,7 @@ class RunFolder:
         self.best_path = self.path / "checkpoints" / "best.safetensors"
 
     @classmethod
-    def unused(cls, config: DQNConfig) -> "RunFolder":
+    def unused(cls, config: RunConfig) -> "RunFolder":
         """A new folder, runs/ALGORITHM_ENV_TIME."""
         parts = map(short_name, (config.algorithm, config.env))
         stem = "_".join(re.sub(r"[^\w.-]+", "-", part).strip("-") for part in parts)
@@ -72,13 +71,13 @@ class RunFolder:
         finally:
             lock.release()
 
-    def read_config(self) -> DQNConfig:
+    def read_config(self) -> RunConfig:
         if not self.config_path.is_file():
             raise UserError(f"{self.path} is not a run's folder: it has no config.yaml.")
         stored = read_settings_file(self.config_path)
-        return DQNConfig(**convert(stored, DQNConfig, f" in {self.config_path}"))
+        return stored_settings(stored, f" in {self.config_path}")
 
-    def write_config(self, config: DQNConfig) -> None:
+    def write_config(self, config: RunConfig) -> None:
         write_text(self.config_path, to_yaml(plain_settings(config)))
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -127,13 +126,3 @@ class RunFolder:
         for pattern in (".*.safetensors.partial", ".tmp??????"):  # The second is safetensors' own.
             for draft in self.best_path.parent.glob(pattern):
                 draft.unlink()
-
-
-def plain_settings(config: DQNConfig) -> dict[str, Any]:
-    try:
-        return msgspec.to_builtins(config, enc_hook=lambda value: value.tolist())
-    except (TypeError, AttributeError):
-        raise UserError(
-            "env_kwargs is saved with the run, so it must be plain data. For anything else, "
-            "pass a factory: env=lambda: MyEnv(...)."
-        ) from None

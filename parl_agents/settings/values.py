@@ -48,11 +48,14 @@ class Setting(NamedTuple):
 
 @functools.cache
 def settings_of(schema: type[RunConfig]) -> dict[str, Setting]:
+    """A subclass may describe a setting anew, or change only its default."""
     settings, defaults = {}, schema()
-    for field in msgspec.structs.fields(schema):
+    bases = [base for base in reversed(schema.__mro__) if issubclass(base, RunConfig)]
+    for field in (field for base in bases for field in msgspec.structs.fields(base)):
         info = inspect.type_info(field.type)
         described = info.types[0] if isinstance(info, inspect.UnionType) else info
-        assert isinstance(described, inspect.Metadata)
+        if not isinstance(described, inspect.Metadata):
+            continue
         assert described.extra_json_schema
         settings[field.name] = Setting(
             field.name,

@@ -7,17 +7,20 @@ from typing import Any
 
 import msgspec
 
-from parl_agents.errors import UserError, suggestion
-from parl_agents.loading import stored_config
-from parl_agents.parts import BUILT_IN_ALGORITHMS, Parts, own_parts, part_flags, shell_line
-from parl_agents.runs.folder import RunFolder, plain_settings
-from parl_agents.settings.resolve import amend, resolve, user_settings
-from parl_agents.settings.schema import DQNConfig
+from parl_agents import user_code
+from parl_agents.envs import EnvMaker
+from parl_agents.errors import UserError
+from parl_agents.loading import read_policy, stored_config
+from parl_agents.parts import Parts, own_parts, part_flags, shell_line
+from parl_agents.runs.folder import RunFolder
+from parl_agents.settings.algorithms import BASE, SCHEMAS, base_of, plain_settings, schema_named
+from parl_agents.settings.resolve import SettingsFile, amend, resolve, user_settings
+from parl_agents.settings.schema import RunConfig
 
 
 @dataclasses.dataclass
 class Plan:
-    config: DQNConfig
+    config: RunConfig
     parts: Parts
     chosen: frozenset[str]  # The settings that the user named.
     folder: RunFolder | None
@@ -32,15 +35,26 @@ class Plan:
             self.folder.require_empty()
         return self.folder
 
+    def start(self) -> dict[str, Any] | None:
+        """The stored state whose weights the run begins with, if there is one."""
+        if self.checkpoint or not self.config.init:
+            return self.checkpoint
+        state = read_policy(RunFolder(self.config.init))
+        if (stored := stored_config(state)).FAMILY != self.config.FAMILY:
+            raise UserError(
+                f"{self.config.init} is a run of {stored.algorithm}, whose weights do not suit "
+                f"{self.config.algorithm}. Drop init."
+            )
+        return state
+
     def resume_command(self) -> str:
         assert self.folder
-        return shell_line([*_resume_words(self.folder), *part_flags(own_parts(self.config))])
+        words = _resume_words(self.folder, self.config)
+        return shell_line([*words, *part_flags(own_parts(self.config))])
 
 
 def make_plan(
-    algorithm: Any,
-    env: Any,
-    model: Any,
+    parts: Parts,
     out: str | Path | None,
     resume: str | Path | None,
     config_file: str | Path | None,
@@ -48,18 +62,20 @@ def make_plan(
     settings: dict[str, Any],
     cleanup: contextlib.ExitStack,
 ) -> Plan:
-    if isinstance(algorithm, str) and algorithm.lower() in BUILT_IN_ALGORITHMS:
-        algorithm = None  # The default; a run or a file may name a subclass.
-    parts = Parts(algorithm, env, model)
-    chosen = user_settings(settings | parts.references(), config_file, preset)
-    name = chosen.get("algorithm", "dqn")
-    if ":" not in name and not name.startswith("<") and name not in BUILT_IN_ALGORITHMS:
-        raise UserError(
-            f"Unknown algorithm '{name}'.{suggestion(name, BUILT_IN_ALGORITHMS)} This release has "
-            f"{', '.join(BUILT_IN_ALGORITHMS)}, or name your subclass as FILE.py:Class."
-        )
+    file, asked = SettingsFile.read(config_file), parts.algorithm
+    if _is_name(asked):
+        parts = dataclasses.replace(parts, algorithm=None)  # A run or a file may name a subclass.
     if resume is None:
-        return _new_run(parts, chosen, out)
+        schema = _schema_of(asked or file.get(BASE) or file.get("algorithm") or "dqn")
+    else:
+        schema = type(RunFolder(resume).read_config())
+        if _is_name(asked) and schema_named(asked) is not schema:
+            raise UserError(f"{resume} is a run of {schema().algorithm}, not {asked}. Name that.")
+    chosen = user_settings(schema, settings | parts.references(), file, preset)
+    if _is_name(chosen.get("algorithm")):
+        schema_named(chosen.pop("algorithm"))
+    if resume is None:
+        return _new_run(schema, parts, chosen, out)
     if out is not None and Path(out).resolve() != Path(resume).resolve():
         raise UserError(
             "--resume goes on in the run's own folder. Drop --out, or start a new run from its "
@@ -68,11 +84,31 @@ def make_plan(
     return _resumed_run(RunFolder(resume), parts, chosen, cleanup)
 
 
-def _new_run(parts: Parts, chosen: dict[str, Any], out: str | Path | None) -> Plan:
-    config = resolve(chosen)
+def _is_name(algorithm: Any) -> bool:
+    return isinstance(algorithm, str) and ":" not in algorithm and not algorithm.startswith("<")
+
+
+def _schema_of(algorithm: Any) -> type[RunConfig]:
+    """A user's class has the settings of the algorithm that it extends."""
+    if _is_name(algorithm):
+        return schema_named(algorithm)
+    if isinstance(algorithm, str) and algorithm.startswith("<"):
+        return SCHEMAS["dqn"]  # It has no file, which is told once the settings are read.
+    own = user_code.resolve(algorithm) if isinstance(algorithm, str) else algorithm
+    name = getattr(own, "NAME", "") if isinstance(own, type) else ""
+    if name not in SCHEMAS:
+        names = ", ".join(map(str.upper, SCHEMAS))
+        raise UserError(f"Expected a subclass of parl_agents.algorithms.{names}, not {own!r}.")
+    return SCHEMAS[name]
+
+
+def _new_run(
+    schema: type[RunConfig], parts: Parts, chosen: dict[str, Any], out: str | Path | None
+) -> Plan:
+    config = resolve(schema, chosen)
     plain_settings(config)
     parts = parts.completed_from(config)
-    if parts.env_maker(config).is_instance:
+    if EnvMaker(parts.env).is_instance:
         if chosen.get("num_envs", 1) > 1:
             raise UserError(
                 "One environment object cannot be num_envs copies. Pass a class or a factory."
@@ -88,7 +124,7 @@ def _resumed_run(
     folder: RunFolder, parts: Parts, chosen: dict[str, Any], cleanup: contextlib.ExitStack
 ) -> Plan:
     written = folder.read_config()
-    parts = parts.for_stored_run(written, _resume_words(folder, chosen.get("steps")))
+    parts = parts.for_stored_run(written, _resume_words(folder, written, chosen.get("steps")))
     cleanup.enter_context(folder.locked())
     folder.remove_drafts()
     checkpoint = folder.read_latest(set_damaged_aside=True)
@@ -100,7 +136,8 @@ def _resumed_run(
         amend(stored, msgspec.structs.asdict(written)),
         {k: v for k, v in chosen.items() if k not in moved},
     )
-    if checkpoint and (done := checkpoint["learner"]["steps"]) >= config.steps + config.num_envs:
+    done = checkpoint["learner"]["steps"] if checkpoint else 0
+    if config.steps < min(done, stored.steps):  # A run may end a little past its own total.
         raise UserError(
             f"{folder.path} has already made {done:,} steps. --steps is the total, so ask for more."
         )
@@ -109,6 +146,6 @@ def _resumed_run(
     )
 
 
-def _resume_words(folder: RunFolder, steps: int | None = None) -> list[str]:
-    words = ["parl-agents", "train", "dqn", "--resume", str(folder.path)]
+def _resume_words(folder: RunFolder, config: RunConfig, steps: int | None = None) -> list[str]:
+    words = ["parl-agents", "train", base_of(config), "--resume", str(folder.path)]
     return [*words, "--steps", str(steps)] if steps else words

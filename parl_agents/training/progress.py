@@ -7,7 +7,13 @@ from tqdm import tqdm
 
 from parl_agents.console import say
 
-_SHOWN = {"train_return": "return", "eval_return": "greedy", "loss": "loss", "epsilon": "epsilon"}
+_SHOWN = {
+    "train_return": "return",
+    "eval_return": "greedy",
+    "eval_win_rate": "won",
+    "loss": "loss",
+    "epsilon": "epsilon",
+}
 _SECONDS_BETWEEN_LINES = 5.0
 
 

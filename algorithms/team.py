@@ -1,0 +1,75 @@
+"""What the multi-agent Algorithms share: their batch, their policy and their optimisers."""
+
+import copy
+from collections.abc import Iterable
+
+import paddle
+from paddle import Tensor
+
+from parl_agents.algorithms.actions import best_action
+from parl_agents.algorithms.base import Algorithm
+from parl_agents.algorithms.episodes import Episodes
+from parl_agents.algorithms.optimizers import Adam, Optimizer, RMSprop, Tensors
+from parl_agents.errors import UserError
+from parl_agents.models.agent_network import memory_size
+
+
+def make_optimizer(
+    parameters: Iterable[Tensor],
+    lr: float,
+    max_grad_norm: float | None = 10.0,
+    optimizer: str = "adam",
+    adam_eps: float = 1e-8,
+    rmsprop_decay: float = 0.99,
+    rmsprop_eps: float = 1e-5,
+) -> Optimizer:
+    if optimizer == "adam":
+        return Adam(parameters, lr, max_grad_norm, eps=adam_eps)
+    if optimizer == "rmsprop":
+        return RMSprop(parameters, lr, max_grad_norm, rmsprop_decay, rmsprop_eps)
+    raise UserError(f"optimizer must be 'adam' or 'rmsprop', not {optimizer!r}.")
+
+
+def frozen_copy(network: paddle.nn.Layer) -> paddle.nn.Layer:
+    target = copy.deepcopy(network)
+    target.eval()
+    return target
+
+
+class TeamAlgorithm(Algorithm):
+    """One network acts for every agent, each on its own observations. B is rows of agents."""
+
+    def prepare(self, columns: Tensors) -> Episodes:
+        batch = Episodes(columns, widths=columns["widths"].tolist())
+        rows, agents = batch.action.shape
+        each = {
+            "obs": batch.obs.flatten(0, 1),
+            "last_action": batch.last_action.flatten(),
+            "agent_id": paddle.arange(agents).tile([rows]),
+        }
+        batch["inputs"] = self.preprocess(each).reshape([rows, agents, -1])
+        batch["state"] = self.preprocess.state(batch.state)
+        return batch
+
+    def learn(self, columns: Tensors) -> Tensors:
+        """One update on a raw batch. Returns the named outputs, `loss` among them."""
+        return self.update(columns)
+
+    def policy(self, columns: Tensors) -> Tensors:
+        """`action` [B] and `q` [B, A]: greedy or, given `epsilon` and exponential `noise`, drawn
+        from `probabilities`. This is the function that is compiled for acting and export.
+        """
+        inputs, mask, outputs = self.preprocess(columns), columns["mask"], {}
+        if memory_size(self.model):
+            q, outputs["next_memory"] = self.model(inputs, columns["memory"])
+        else:
+            q = self.model(inputs)
+        scores = q
+        if "noise" in columns:
+            # The largest ratio falls on each action with exactly its probability.
+            scores = self.probabilities(q, mask, columns["epsilon"]) / columns["noise"]
+        return {"action": best_action(scores, mask), "q": q, **outputs}
+
+    def probabilities(self, q: Tensor, mask: Tensor, epsilon: Tensor) -> Tensor:
+        """How an exploring agent chooses: [B, A], [B, A] and [1] -> [B, A]."""
+        raise NotImplementedError

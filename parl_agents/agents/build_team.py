@@ -1,0 +1,133 @@
+"""Builds a team's three layers from a run's settings."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import paddle
+
+from parl_agents.agents.coma import COMAAgent
+from parl_agents.agents.construct import accepts, construct, fit
+from parl_agents.agents.team import TeamAgent
+from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN
+from parl_agents.errors import UserError
+from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, QMixer
+from parl_agents.models.agent_network import AgentInputs, memory_size
+from parl_agents.parts import Parts
+from parl_agents.schedules import Schedule
+from parl_agents.seeding import Purpose, Seeds
+from parl_agents.settings.algorithms import base_of
+from parl_agents.settings.team_schema import TeamConfig
+from parl_agents.teams.base import TeamSpaces
+from parl_agents.user_code import resolve
+
+_ALGORITHMS = {algorithm.NAME: algorithm for algorithm in (IQL, VDN, QMIX, QTRAN, COMA)}
+_CENTRAL_NETWORKS = {"qmix": QMixer, "qtran": JointValue, "coma": CounterfactualCritic}
+_SETTINGS = {
+    "model": ("hidden", "recurrent"),
+    "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
+    "algorithm": (
+        "gamma", "lr", "critic_lr", "double", "td_lambda", "target_tau", "target_sync_updates",
+        "opt_weight", "nopt_weight", "mask_before_softmax", "max_grad_norm", "optimizer",
+        "adam_eps", "rmsprop_decay", "rmsprop_eps",
+    ),
+}  # fmt: skip
+
+
+def build_agent(
+    config: TeamConfig, spaces: TeamSpaces, parts: Parts, device: str = "cpu"
+) -> TeamAgent:
+    classes = _classes(config, parts)
+    paddle.set_device(device)
+    paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
+
+    def network(role: str, sizes: dict[str, int], **optional: int) -> paddle.nn.Layer:
+        made = classes[role]
+        if not isinstance(made, paddle.nn.Layer):
+            made = construct(made, sizes, _settings(config, role) | optional)
+        if not isinstance(made, paddle.nn.Layer):
+            raise UserError(f"Expected a Model, not {made!r}. Subclass parl_agents.models.Model.")
+        made.to(device)
+        return made
+
+    inputs = AgentInputs(spaces, config.obs_last_action, config.obs_agent_id).size
+    networks = {"model": network("model", {"inputs": inputs, "n_actions": spaces.n_actions})}
+    if classes["mixer"] is not None:
+        networks["mixer"] = network(
+            "mixer",
+            {"n_agents": spaces.n_agents, "state_size": spaces.state_size},
+            n_actions=spaces.n_actions,
+            obs_size=spaces.obs_size,
+            feature_size=memory_size(networks["model"]) or inputs,
+        )
+    algorithm = construct(classes["algorithm"], networks, _settings(config, "algorithm"))
+    if not isinstance(algorithm, COMA):
+        algorithm.target_sync_updates = None  # The run syncs by episodes.
+    agent = (COMAAgent if isinstance(algorithm, COMA) else TeamAgent)(
+        algorithm,
+        spaces,
+        epsilon=Schedule(config.epsilon_start, config.epsilon_end, config.epsilon_decay_steps),
+        obs_last_action=config.obs_last_action,
+        obs_agent_id=config.obs_agent_id,
+        normalize_observations=config.normalize_observations,
+        compile=config.compile,
+        seed=config.seed,
+    )
+    agent.config = config
+    agent.train()
+    return agent
+
+
+def fit_to_classes(config: TeamConfig, parts: Parts, chosen: Collection[str]) -> TeamConfig:
+    """A setting that the user chose is refused if their own class cannot take it."""
+    usual = type(config)()
+    for role, made in _classes(config, parts).items():
+        idle = {k: getattr(usual, k) for k in _settings(config, role) if not accepts(made, k)}
+        idle |= {"lr_end": None} if "lr" in idle else {}
+        if named := [name for name in idle if name in chosen]:
+            idle[named[0]] = ...  # Even at its default, it would not arrive.
+        config = fit(config, idle, chosen, role, "add it to its constructor")
+    return config
+
+
+def probe(agent: TeamAgent, slots: int) -> float:
+    """Check the network on one team's inputs, and estimate the operations in an update."""
+    model, spaces = agent.alg.model, agent.spaces
+    name, shape = type(model).__name__, [spaces.n_agents, spaces.n_actions]
+    form = (
+        f"It needs forward(inputs) -> q or, with a memory_size, forward(inputs, memory) -> "
+        f"(q, memory). Here inputs is {[spaces.n_agents, agent.alg.preprocess.size]} and q {shape}."
+    )
+    try:
+        q = agent.probe()
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip()[:400]}"
+        raise UserError(f"{name} fails. {form}\n{cause}") from error
+    if list(q.shape) != shape:
+        raise UserError(f"{name} returned the shape {list(q.shape)}. {form}")
+    weights = sum(math.prod(parameter.shape) for parameter in model.parameters())
+    return 8.0 * slots * spaces.n_agents * weights
+
+
+def _classes(config: TeamConfig, parts: Parts) -> dict[str, Any]:
+    base = base_of(config)
+    given = {
+        "algorithm": None if parts.algorithm == base else parts.algorithm,
+        "model": parts.model,
+        "mixer": parts.mixer,
+    }
+    classes: dict[str, Any] = {
+        "algorithm": _ALGORITHMS[base],
+        "model": AgentNetwork,
+        "mixer": _CENTRAL_NETWORKS.get(base),
+    }
+    classes |= {
+        k: resolve(v) if isinstance(v, str) else v for k, v in given.items() if v is not None
+    }
+    if getattr(classes["algorithm"], "NAME", None) != base:
+        raise UserError(f"Expected a subclass of {base.upper()}, not {classes['algorithm']!r}.")
+    return classes
+
+
+def _settings(config: TeamConfig, role: str) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in _SETTINGS[role] if hasattr(config, name)}

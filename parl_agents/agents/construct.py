@@ -1,0 +1,55 @@
+"""Hands a run's settings to the constructors that take them."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+import paddle
+
+from parl_agents.algorithms import Algorithm
+from parl_agents.errors import UserError
+from parl_agents.models import AgentNetwork, JointValue, QMixer, QNetwork
+from parl_agents.settings.schema import RunConfig
+
+Config = TypeVar("Config", bound=RunConfig)
+_OUR_NETWORKS = (QNetwork, AgentNetwork, QMixer, JointValue)
+
+
+def accepts(factory: Any, name: str) -> bool:
+    """`**kwargs` counts only in a subclass of ours, which can hand them on."""
+    if isinstance(factory, paddle.nn.Layer) or not callable(factory):
+        return False
+    parameters = inspect.signature(factory).parameters
+    if name in parameters:
+        return name != "hidden" or not isinstance(parameters[name].default, int)  # Ours is a list.
+    if not isinstance(factory, type) or all(
+        p.kind is not p.VAR_KEYWORD for p in parameters.values()
+    ):
+        return False
+    bases = [base for base in _OUR_NETWORKS if issubclass(factory, base)]
+    return issubclass(factory, Algorithm) or any(accepts(base, name) for base in bases)
+
+
+def construct(factory: Any, arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+    """`arguments` go by position. Their names serve the message."""
+    accepted = {name: value for name, value in settings.items() if accepts(factory, name)}
+    name = getattr(factory, "__name__", factory)
+    try:
+        inspect.signature(factory).bind(*arguments.values(), **accepted)
+    except TypeError as error:
+        raise UserError(
+            f"Cannot build {name}: {error}. It is built as {name}({', '.join(arguments)}), plus "
+            "the settings that it names. Give other arguments a default."
+        ) from None
+    return factory(*arguments.values(), **accepted)
+
+
+def fit(
+    config: Config, real: Mapping[str, Any], chosen: Collection[str], owner: str, fix: str
+) -> Config:
+    """Record what the user's class really does. A setting that they chose otherwise is refused."""
+    for name, value in real.items():
+        if name in chosen and getattr(config, name) != value:
+            raise UserError(f"Your {owner} does not take `{name}`. Drop the setting, or {fix}.")
+    return msgspec.structs.replace(config, **real)

@@ -1,0 +1,160 @@
+"""The multi-agent algorithms' parts, put together."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from parl_agents.devices import choose_device
+from parl_agents.envs import EnvMaker
+from parl_agents.errors import UserError
+from parl_agents.experience import Episode
+from parl_agents.families import Assembly
+from parl_agents.memory import require_memory
+from parl_agents.parts import Parts, own_parts
+from parl_agents.replay.episodes import pack, slot_type
+from parl_agents.rollouts import evaluation_rollout, play
+from parl_agents.settings.team_schema import TeamConfig
+from parl_agents.teams.base import Teams, TeamSpaces
+from parl_agents.teams.make import make_teams
+from parl_agents.teams.random_actor import random_actor
+from parl_agents.training.team_source import TeamSource
+
+if TYPE_CHECKING:
+    from parl_agents.agents.team import TeamAgent
+    from parl_agents.training.plan import Plan
+
+_SIMULATED_COPIES = 64
+
+
+def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
+    config = plan.config
+    assert isinstance(config, TeamConfig)
+    teams = open_teams(config, plan.parts.env, config.env_kwargs, config.num_envs, cleanup)
+    if start := plan.start():
+        require_same_spaces(msgspec.convert(start["spaces"], TeamSpaces), teams.spaces)
+    # A random episode shows the environment's faults, and what it reports, before Paddle loads.
+    (trial,) = play(lambda: random_actor(config.seed), teams, [config.seed % 2**31])
+    if config.target_win_rate is not None and "battle_won" not in trial.info:
+        if "target_win_rate" in plan.chosen:
+            raise UserError("target_win_rate needs `battle_won` in an episode's last info.")
+        config = msgspec.structs.replace(config, target_win_rate=None)
+    slots = (teams.episode_limit or trial.length) + 1
+    if not plan.checkpoint:
+        _require_room(config, teams.spaces, slots)
+
+    from parl_agents.agents.build_team import build_agent, fit_to_classes, probe
+    from parl_agents.training.team_learner import TeamLearner
+
+    config = plan.config = fit_to_classes(config, plan.parts, plan.chosen)
+    agent = build_agent(config, teams.spaces, plan.parts)
+    device, reason = choose_device(config.device, probe(agent, config.batch_size * slots))
+    if own_parts(config).keys() - {"env"}:
+        _rehearse(config, teams.spaces, plan.parts, trial.slots)
+    if device != "cpu":
+        agent = build_agent(config, teams.spaces, plan.parts, device)
+    if start and not plan.checkpoint:
+        agent.start_from(start["agent"])
+    examined = teams
+    if is_simulated(plan.parts.env):
+        count = min(config.check_episodes, _SIMULATED_COPIES)
+        examined = open_teams(config, plan.parts.env, config.env_kwargs, count, cleanup)
+    source, learner = TeamSource(teams, agent, config.seed), TeamLearner(agent, config)
+    return Assembly(source, learner, Examiner(agent, examined), f"{device} ({reason})")
+
+
+def build(config: TeamConfig, spaces: dict[str, Any], parts: Parts) -> "TeamAgent":
+    from parl_agents.agents.build_team import build_agent
+
+    return build_agent(config, msgspec.convert(spaces, TeamSpaces), parts)
+
+
+def hand_over(agent: "TeamAgent") -> None:
+    agent.eval()
+    if episodes := getattr(agent.config, "target_sync_episodes", None):
+        agent.alg.target_sync_updates = max(1, round(episodes * agent.config.updates_per_episode))
+
+
+def evaluate(
+    agent: "TeamAgent", env: Any, kwargs: dict[str, Any], seeds: Sequence[int], gif: Path | None
+) -> list[Episode]:
+    if gif:
+        raise UserError("A team's episodes are recorded with: parl-agents replay RUN --gif")
+    with contextlib.ExitStack() as cleanup:
+        count = min(len(seeds), _SIMULATED_COPIES) if is_simulated(env) else 1
+        teams = open_teams(agent.config or TeamConfig(), env, kwargs, count, cleanup)
+        require_same_spaces(agent.spaces, teams.spaces)
+        return Examiner(agent, teams).play(seeds, lambda: None)
+
+
+@dataclasses.dataclass
+class Examiner:
+    agent: "TeamAgent"
+    teams: Teams
+    reward_threshold: float | None = None
+
+    def play(self, seeds: Sequence[int], before_step: Callable[[], None]) -> list[Episode]:
+        greedy = getattr(self.agent.config, "eval_greedy", True)
+        return evaluation_rollout(self.agent, self.teams, seeds, before_step, greedy)
+
+    def report(self, played: Sequence[Episode]) -> None:
+        """A team's episodes hold no surprises."""
+
+
+def is_simulated(env: Any) -> bool:
+    """Whether more copies cost next to nothing."""
+    return isinstance(env, str) and env.startswith(("battle/", "game/"))
+
+
+def open_teams(
+    config: TeamConfig, env: Any, kwargs: dict[str, Any], count: int, cleanup: contextlib.ExitStack
+) -> Teams:
+    teams = make_teams(
+        env,
+        1 if EnvMaker(env).is_instance else count,
+        kwargs,
+        seed=config.seed,
+        max_episode_steps=config.max_episode_steps,
+        team_reward=config.team_reward,
+    )
+    cleanup.callback(teams.close)
+    return teams
+
+
+def require_same_spaces(trained: TeamSpaces, found: TeamSpaces) -> None:
+    if trained != found:
+        raise UserError(
+            f"The agent was trained on {trained.describe()}, but this environment has "
+            f"{found.describe()}. Use the environment and the arguments that it was trained on."
+        )
+
+
+def _require_room(config: TeamConfig, spaces: TeamSpaces, slots: int) -> None:
+    """For episodes that all last `slots`, unless the run is too short to fill the buffer."""
+    size, episodes = slot_type(spaces).itemsize, config.buffer_size
+    stored = min(episodes * slots, 2 * config.steps + config.num_envs * slots)
+    require_memory(
+        stored * size,
+        f"A buffer of {episodes:,} episodes of up to {slots - 1:,} steps",
+        "Lower buffer_size.",
+    )
+    activations = 4 * spaces.n_agents * 16 * sum(config.hidden)
+    require_memory(
+        stored * size
+        + slots * (config.batch_size * (4 * size + activations) + config.num_envs * size),
+        "Training",
+        "Lower batch_size, hidden, num_envs or buffer_size.",
+    )
+
+
+def _rehearse(config: TeamConfig, spaces: TeamSpaces, parts: Parts, slots: Any) -> None:
+    """One update of a throw-away agent, so that a fault in the user's code shows at once."""
+    from parl_agents.agents.build_team import build_agent
+
+    copies = {name: copy.deepcopy(getattr(parts, name)) for name in ("model", "mixer")}
+    config = msgspec.structs.replace(config, compile=False)
+    build_agent(config, spaces, dataclasses.replace(parts, **copies)).learn(pack([slots, slots]))

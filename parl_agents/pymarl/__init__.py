@@ -1,0 +1,1 @@
+"""PyMARL's command line, settings, reports and weights, translated onto ours."""

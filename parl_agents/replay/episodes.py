@@ -1,0 +1,94 @@
+"""Replay of whole episodes of a team. Each is one array of its L + 1 slots, with no padding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from parl_agents.errors import UserError
+from parl_agents.seeding import Purpose, generator
+from parl_agents.spaces import Columns
+from parl_agents.teams.base import TeamSpaces
+
+
+def slot_type(spaces: TeamSpaces) -> np.dtype:
+    """What the team saw, what it did and what followed. The last slot's action is never made."""
+    fields = [
+        ("obs", np.float32, (spaces.n_agents, spaces.obs_size)),
+        ("state", np.float32, (spaces.state_size,)),
+        ("reward", np.float32, (1,)),
+        ("action", np.int32, (spaces.n_agents,)),
+        ("mask", bool, (spaces.n_agents, spaces.n_actions)),
+        ("terminated", bool, (1,)),
+    ]
+    return np.dtype(fields, align=True)
+
+
+def pack(episodes: Sequence[np.ndarray]) -> Columns:
+    """The batch that `parl_agents.algorithms.Episodes` describes."""
+    episodes = sorted(episodes, key=len, reverse=True)
+    lengths = np.array(list(map(len, episodes)))
+    has_slot = np.arange(lengths[0])[:, None] < lengths  # [T + 1, B]
+    row_of = has_slot.cumsum().reshape(has_slot.shape) - 1
+    slots = np.empty(lengths.sum(), episodes[0].dtype)
+    whole = np.dtype((np.void, slots.itemsize))  # Copied at once, not field by field.
+    for rows, episode in zip(row_of.T, episodes, strict=True):
+        slots.view(whole)[rows[: len(episode)]] = episode.view(whole)
+    start = row_of[:-1][has_slot[1:]]
+    action = slots["action"].astype(np.int64)
+    return {
+        "obs": slots["obs"],
+        "state": slots["state"],
+        "mask": slots["mask"],
+        "action": action,
+        "last_action": np.concatenate([np.full_like(action[: len(episodes)], -1), action[start]]),
+        "reward": slots["reward"][start],
+        "terminated": slots["terminated"][start].astype(np.float32),
+        "start": start,
+        "widths": has_slot.sum(axis=1),
+    }
+
+
+class EpisodeBuffer:
+    """Holds the newest `capacity` episodes, and draws batches without repeats."""
+
+    def __init__(self, spaces: TeamSpaces, capacity: int = 5000, seed: int | None = None) -> None:
+        if capacity < 1:
+            raise UserError(f"capacity must be 1 or more, not {capacity}.")
+        self.capacity = capacity
+        self.slot_type = slot_type(spaces)
+        self._episodes: list[np.ndarray] = []  # Oldest first.
+        self._rng = generator(seed, Purpose.REPLAY)
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(episode.nbytes for episode in self._episodes)
+
+    def add(self, slots: np.ndarray) -> None:
+        """Keep an episode, as `Episode.slots` has it."""
+        if getattr(slots, "dtype", None) != self.slot_type or len(slots) < 2:
+            raise UserError("Add the `slots` of an episode that was played in these spaces.")
+        self._episodes.append(slots)
+        del self._episodes[: -self.capacity]
+
+    def sample(self, batch_size: int) -> Columns:
+        if batch_size > len(self):
+            raise UserError(
+                f"A batch needs {batch_size} episodes, and the buffer holds {len(self)}. "
+                "Collect more first."
+            )
+        drawn = self._rng.choice(len(self), batch_size, replace=False)
+        return pack([self._episodes[index] for index in drawn.tolist()])
+
+    def state_dict(self) -> dict[str, Any]:
+        """The episodes stay apart, so that saving needs no second copy of them."""
+        episodes = {str(i): episode.view(np.uint8) for i, episode in enumerate(self._episodes)}
+        return {"episodes": episodes, "rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        episodes = [stored.view(self.slot_type) for stored in state["episodes"].values()]
+        self._episodes = episodes[-self.capacity :]
+        self._rng.bit_generator.state = state["rng"]

@@ -1,0 +1,148 @@
+"""The settings of the multi-agent algorithms. Their defaults suit battles."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from parl_agents.errors import UserError
+from parl_agents.settings.schema import ReplayConfig, Widths, about, count, positive, share, widths
+
+_MAX_EPISODES = 200_000  # A checkpoint lists each episode of the buffer in its header.
+
+
+class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
+    """What IQL, VDN, QMIX, QTRAN and COMA share."""
+
+    FAMILY: ClassVar = "teams"
+    NEEDS: ClassVar = {"lr_decay_steps": "lr_end"}
+    RESUMABLE: ClassVar = (*ReplayConfig.RESUMABLE, "target_win_rate", "eval_greedy")
+
+    env: str = "battle/3m"
+    steps: int = 1_000_000
+    num_envs: int = 16
+    eval_every_steps: int = 10_000
+    eval_episodes: int = 200
+    check_episodes: int = 32
+    log_every_steps: int = 5_000
+    checkpoint_every_steps: int = 1_000_000
+    hidden: tuple[int, ...] = (64,)
+    epsilon_decay_steps: int = 50_000
+
+    target_win_rate: Annotated[float, share("solved from this share of battles won")] | None = None
+    team_reward: Annotated[
+        Literal["sum", "mean"], about("sum or mean, of the agents' own rewards")
+    ] = "sum"
+    reward_scale: Annotated[float, positive("learn from the rewards times this")] = 1.0
+    recurrent: Annotated[bool, about("a GRU after the hidden layers")] = True
+    obs_last_action: Annotated[bool, about("an agent sees its own last action")] = True
+    obs_agent_id: Annotated[bool, about("an agent sees its own number")] = True
+
+    td_lambda: Annotated[float, share("from one-step targets at 0 to whole returns at 1")] = 0.6
+    optimizer: Annotated[Literal["adam", "rmsprop"], about("adam or rmsprop")] = "adam"
+    rmsprop_decay: Annotated[float, about("RMSprop's decay", ge=0, lt=1)] = 0.99
+    rmsprop_eps: Annotated[float, positive("RMSprop's epsilon")] = 1e-5
+    batch_size: Annotated[int, count("episodes in an update", most=2**16)] = 32
+    buffer_size: Annotated[int, count("episodes that replay holds", most=_MAX_EPISODES)] = 2000
+    updates_per_episode: Annotated[
+        float, about("updates for each episode played", gt=0, le=10_000)
+    ] = 0.25
+
+    @classmethod
+    def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        by_return = chosen.get("target_return") is not None and "target_win_rate" not in chosen
+        return {"target_win_rate": None} if by_return else {}
+
+    def check(self) -> None:
+        super().check()
+        if self.buffer_size < self.num_envs:
+            raise UserError(
+                f"buffer_size ({self.buffer_size}) is below num_envs ({self.num_envs}), so some "
+                "episodes would be dropped unseen. Raise buffer_size."
+            )
+        if not self.hidden:
+            raise UserError("hidden needs at least one width, such as 64.")
+        if self.target_return is not None and self.target_win_rate is not None:
+            raise UserError("target_return and target_win_rate both say when to stop. Set one.")
+        usual = type(self)()
+        for name in ("adam_eps", "rmsprop_decay", "rmsprop_eps"):
+            if not name.startswith(self.optimizer) and getattr(self, name) != getattr(usual, name):
+                raise UserError(
+                    f"{name} does nothing with the optimizer {self.optimizer}. Drop it."
+                )
+
+
+class TeamQConfig(TeamConfig, frozen=True, kw_only=True):
+    """What the four Q-learners share."""
+
+    TARGET_SYNCS: ClassVar = ("target_sync_episodes", "target_tau")
+
+    double: Annotated[bool, about("the model picks the next action, the target values it")] = True
+    target_sync_episodes: Annotated[int, count("episodes between copies to the target")] | None = (
+        200
+    )
+    target_tau: (
+        Annotated[float, about("or the share it moves after each update", gt=0, le=1)] | None
+    ) = None
+
+
+class IQLConfig(TeamQConfig, frozen=True, kw_only=True):
+    algorithm: str = "iql"
+
+
+class VDNConfig(TeamQConfig, frozen=True, kw_only=True):
+    algorithm: str = "vdn"
+
+
+class MixerConfig(TeamQConfig, frozen=True, kw_only=True):
+    mixer: Annotated[str, about("your own mixer, as FILE.py:Class")] | None = None
+
+
+class QMIXConfig(MixerConfig, frozen=True, kw_only=True):
+    algorithm: str = "qmix"
+    mixing_size: Annotated[int, count("width of the mixing layer", most=65_536)] = 32
+    hypernet_hidden: Annotated[Widths, widths("hidden widths of the hypernetworks")] = (64,)
+
+
+class QTRANConfig(MixerConfig, frozen=True, kw_only=True):
+    algorithm: str = "qtran"
+    joint_hidden: Annotated[Widths, widths("hidden widths of the joint and state values")] = (
+        64,
+        64,
+    )
+    joint_input: Annotated[
+        Literal["summed", "actions"], about("summed memories and actions, or only the actions")
+    ] = "summed"
+    opt_weight: Annotated[float, about("weight of the greedy action's loss", ge=0, le=1e6)] = 1.0
+    nopt_weight: Annotated[float, about("weight of the other actions' loss", ge=0, le=1e6)] = 0.1
+
+
+class COMAConfig(TeamConfig, frozen=True, kw_only=True):
+    algorithm: str = "coma"
+    num_envs: int = 8
+    batch_size: int = 8
+    buffer_size: int = 8
+    updates_per_episode: float = 1 / 8
+    td_lambda: float = 0.8
+    epsilon_start: float = 0.5
+    epsilon_end: float = 0.01
+    epsilon_decay_steps: int = 100_000
+
+    critic_hidden: Annotated[Widths, widths("hidden widths of the critic")] = (128, 128)
+    critic_lr: Annotated[float, positive("the critic's learning rate")] = 5e-4
+    target_sync_updates: Annotated[int, count("critic steps between copies to its target")] = 200
+    mask_before_softmax: Annotated[bool, about("illegal actions stay out of the softmax")] = True
+    eval_greedy: Annotated[bool, about("evaluate the likeliest action, not a drawn one")] = True
+
+    @classmethod
+    def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """COMA learns on its policy, so by default each episode is in one update."""
+        given = cls(**values)
+        episodes = chosen.get("batch_size", max(given.batch_size, given.num_envs))
+        once = {
+            "batch_size": episodes,
+            "buffer_size": episodes,
+            "updates_per_episode": 1 / episodes,
+        }
+        once["num_envs"] = min(given.num_envs, episodes)
+        return super().implied(values, chosen) | {
+            name: value for name, value in once.items() if name not in chosen
+        }

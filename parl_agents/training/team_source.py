@@ -1,0 +1,62 @@
+"""Whole episodes of a team, from environments in this process."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from parl_agents.console import say
+from parl_agents.experience import Episode
+from parl_agents.rollouts import rollout
+from parl_agents.seeding import Purpose, Seeds, global_state, set_global_state
+from parl_agents.teams.base import Teams
+from parl_agents.training.signals import StoppedError
+
+if TYPE_CHECKING:
+    from parl_agents.agents.team import TeamAgent
+
+
+class Rollout(NamedTuple):
+    episodes: list[Episode]
+    slots: list[np.ndarray]
+
+    @property
+    def steps(self) -> int:
+        return sum(episode.length for episode in self.episodes)
+
+
+class TeamSource:
+    """No episode is running between two calls, so a count of them is all of its state."""
+
+    def __init__(self, teams: Teams, agent: "TeamAgent", seed: int) -> None:
+        self.teams = teams
+        self._agent = agent
+        self._seeds = Seeds(seed, Purpose.TRAINING_EPISODES)
+        self._played = 0
+
+    def start(self) -> None:
+        """Each rollout starts its own episodes."""
+
+    def collect(self, steps: int, should_stop: Callable[[], bool]) -> Rollout:
+        """One episode in each copy, whatever `steps`. A stop leaves no trace of the rollout."""
+        generators = self._agent.rng.bit_generator.state, global_state()
+
+        def stop_if_asked() -> None:
+            if should_stop():
+                self._agent.rng.bit_generator.state = generators[0]
+                set_global_state(generators[1])
+                raise StoppedError
+
+        seeds = [self._seeds[self._played + copy] for copy in range(len(self.teams))]
+        episodes = rollout(self._agent, self.teams, seeds, stop_if_asked)
+        self._played += len(episodes)
+        return Rollout([one.outcome for one in episodes], [one.slots for one in episodes])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"episodes_started": self._played, "global_generators": global_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._played = state["episodes_started"]
+        set_global_state(state["global_generators"])
+        if not self.teams.repeatable:
+            say("The environment does not repeat itself from a seed, so the run goes on afresh.")
