@@ -43,6 +43,21 @@ def blend_weights(source: paddle.nn.Layer, target: paddle.nn.Layer, share: float
                 tensor.copy_(value, False)
 
 
+def move_to(layer: paddle.nn.Layer, device: str) -> None:
+    """`layer.to`, which by itself fails on the empty buffer that a recurrent layer holds."""
+    empty = [
+        (part._buffers, name, buffer)
+        for part in layer.sublayers(include_self=True)
+        for name, buffer in part._buffers.items()
+        if buffer is not None and not buffer._is_initialized()
+    ]
+    for buffers, name, _ in empty:
+        buffers[name] = None
+    layer.to(device)
+    for buffers, name, buffer in empty:
+        buffers[name] = buffer
+
+
 class Model(base_class("Model")):  # type: ignore[misc]
     """A `parl.Model` whose weight methods also cover buffers and work without PARL."""
 

@@ -13,6 +13,7 @@ from parl_agents.agents.dqn import DQNAgent, size_of_input
 from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS, classes_of
 from parl_agents.errors import UserError
 from parl_agents.memory import require_memory
+from parl_agents.models.base import move_to
 from parl_agents.parts import Parts
 from parl_agents.schedules import Schedule
 from parl_agents.seeding import Purpose, Seeds
@@ -25,7 +26,7 @@ def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "
     paddle.set_device(device)
     paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
     if isinstance(model, paddle.nn.Layer):
-        model.to(device)
+        move_to(model, device)
     else:
         model = _build_model(model, config, spaces)
     settings = {name: getattr(config, name) for name in ALGORITHM_SETTINGS}

@@ -13,6 +13,7 @@ from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN
 from parl_agents.errors import UserError
 from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, QMixer
 from parl_agents.models.agent_network import AgentInputs, memory_size
+from parl_agents.models.base import move_to
 from parl_agents.parts import Parts
 from parl_agents.schedules import Schedule
 from parl_agents.seeding import Purpose, Seeds
@@ -43,11 +44,12 @@ def build_agent(
 
     def network(role: str, sizes: dict[str, int], **optional: int) -> paddle.nn.Layer:
         made = classes[role]
-        if not isinstance(made, paddle.nn.Layer):
+        if isinstance(made, paddle.nn.Layer):
+            move_to(made, device)
+        else:
             made = construct(made, sizes, _settings(config, role) | optional)
         if not isinstance(made, paddle.nn.Layer):
             raise UserError(f"Expected a Model, not {made!r}. Subclass parl_agents.models.Model.")
-        made.to(device)
         return made
 
     inputs = AgentInputs(spaces, config.obs_last_action, config.obs_agent_id).size
