@@ -18,7 +18,7 @@ BATTLES = 64
 MAPS = ("3m", "2s3z", "27m_vs_30m")
 ROUNDS = 3
 SECONDS = 1.5
-SMAX_STEPS_A_CALL = 50
+SMAX_STEPS_A_CALL = 25
 
 
 def ours(map_name: str) -> Callable[[], int]:
@@ -47,11 +47,10 @@ def smax(map_name: str) -> Callable[[], int]:
 
     def step(state: Any, key: Any) -> Any:
         masks = env.get_avail_actions(state)
-        step_key, *keys = jax.random.split(key, 1 + len(env.agents))
-        actions = {
-            agent: jax.random.categorical(own_key, jax.numpy.log(masks[agent]))
-            for agent, own_key in zip(env.agents, keys, strict=True)
-        }
+        step_key, action_key = jax.random.split(key)
+        legal = jax.numpy.stack([masks[agent] for agent in env.agents])
+        chosen = (jax.random.uniform(action_key, legal.shape) + legal).argmax(-1)
+        actions = dict(zip(env.agents, chosen, strict=True))
         obs, state, rewards, _, _ = env.step(step_key, state, actions)
         return state, (obs, rewards)  # Returned, so that the compiler cannot drop them.
 

@@ -148,7 +148,7 @@ def _terrain(given: str | tuple[str, ...], origin: str) -> str | tuple[str, ...]
     if isinstance(given, str):
         if given.strip().lower() in terrain.NAMES:
             return given.strip().lower()
-        if not set(given) & set(terrain.SYMBOLS):
+        if not given.lstrip().startswith(tuple(terrain.SYMBOLS)):
             raise UserError(
                 f"Unknown terrain '{given}' in {origin}.{suggestion(given, terrain.NAMES)} Draw "
                 f"one, or choose from {', '.join(terrain.NAMES)}."

@@ -97,6 +97,8 @@ class Scenario:
         assert self.map.attack_point
         rules["attack_x"], rules["attack_y"] = self.map.attack_point
         rules["enemy_hunts"] = self.map.enemy_hunts
+        ground = self.cells == terrain.GROUND
+        rules["plain"] = ground.sum() == np.prod(np.ptp(np.argwhere(ground), axis=0) + 1)
         rules["type_bits"] = len(self.map.unit_types)
         rules["ally_shields"], rules["enemy_shields"] = self._shields
         rules["reward_factor"] = (

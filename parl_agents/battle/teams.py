@@ -31,7 +31,7 @@ class BattleTeams(Teams):
             "Lower num_envs.",
         )
         super().__init__(count, spaces, scenario.map.limit)
-        self.units = np.zeros((count, len(scenario.units)), scenario.units.dtype)  # [K, U]
+        self.units = np.tile(scenario.units, (count, 1))  # [K, U]
         self.battles = np.zeros(count, BATTLE)  # [K]
         self._recorder: Recorder | None = None
 

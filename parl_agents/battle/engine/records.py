@@ -56,6 +56,7 @@ RULES = _record(
     attack_x=float,
     attack_y=float,
     enemy_hunts=bool,
+    plain=bool,  # The ground is one rectangle, so every way across it is straight.
     type_bits=int,
     ally_shields=bool,
     enemy_shields=bool,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from parl_agents.battle.engine.jit import kernel, part
-from parl_agents.battle.engine.moving import separate, slide, walk, waypoint
+from parl_agents.battle.engine.moving import cell_at, separate, slide, walk, waypoint
 from parl_agents.battle.engine.observing import write_mask, write_observation, write_state
 from parl_agents.battle.engine.opponent import choose_patient, choose_target
 from parl_agents.battle.engine.records import (
@@ -28,6 +28,7 @@ from parl_agents.battle.engine.records import (
     uniform,
 )
 from parl_agents.battle.engine.weapons import can_affect, recover, remove_dead, use_weapon
+from parl_agents.battle.terrain import GROUND
 from parl_agents.battle.units import HEAL
 
 REFUSED = -1
@@ -99,7 +100,8 @@ def _play_loop(
                 target = units[unit.target]
                 x, y = target.x, target.y
                 most = max(gap(unit, target) - unit.reach, 0.0) + _INTO_REACH
-            if unit.enemy or unit.target != NOBODY:
+            is_straight = rules.plain and cell_at(cells, x, y) == GROUND
+            if (unit.enemy or unit.target != NOBODY) and not is_straight:
                 x, y = waypoint(unit, cells, routes, x, y)
             walk(unit, units, cells, x, y, most)
     separate(units, cells)
