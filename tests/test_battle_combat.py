@@ -208,3 +208,13 @@ def test_the_enemy_marches_past_an_ally_that_it_does_not_notice():
     duel.step(STOP, times=30)
     assert duel.units["health"][0] == 45
     assert duel.units["x"][1] == pytest.approx(5, abs=1)
+
+
+def test_two_marines_beat_a_zealot_by_taking_turns_to_fire():
+    marines = [("marine", 13, 12), ("marine", 19, 12)]
+    duel = Duel(marines, [("zealot", 16, 16)], fierce=True)
+    while not duel.ending:
+        distances = np.hypot(*(duel.units[axis][:2] - duel.units[axis][2] for axis in "xy"))
+        duel.teams.mask[:] = True  # An order from beyond 6 spares the test a walk.
+        duel.step(*np.where(distances == distances.max(), ATTACK, STOP))
+    assert duel.ending.info["battle_won"]

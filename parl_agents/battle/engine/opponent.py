@@ -20,15 +20,21 @@ _LEAST_SCAN = 5.5  # Like all the distances here, from edge to edge.
 _CHASE = 8.0  # A target that gets further away is let go.
 _CROWDING = 0.2  # Of a shooter's reach, for each friend that has the same target.
 _PATIENCE, _MELEE_PATIENCE = 24, 2  # Loops without a target in reach, between looks about.
+_HOLDING_FIRE = 3.0  # How much further an idle shooter seems to a melee unit.
 _ARRIVED = 1.0
 _ENERGY_TO_START = 5.0
 _ESCORT_GAP = 2.0
 
 
 @part
+def _shoots(unit: Unit) -> bool:
+    return unit.reach > 1
+
+
+@part
 def choose_target(unit: Unit, units: Units, battle: Battle, rules: Rules) -> None:
     """Keep a target that is within reach. Otherwise look about now and then for a near one."""
-    patience = _PATIENCE if unit.reach > 1 else _MELEE_PATIENCE
+    patience = _PATIENCE if _shoots(unit) else _MELEE_PATIENCE
     unit.patience -= 1
     if unit.target != NOBODY:
         target = units[unit.target]
@@ -59,12 +65,14 @@ def _look_about(unit: Unit, units: Units, battle: Battle, rules: Rules) -> int:
         distance = gap(unit, other)
         alerted |= distance <= (max(scan, _CHASE) if index == unit.target else scan)
         crowd = 0
-        if index != unit.target and unit.reach > 1:
+        if index != unit.target and _shoots(unit):
             for friend in range(rules.n_allies, len(units)):
                 crowd += units[friend].target == index and units[friend].alive
         seeming = distance + unit.reach * (uniform(battle, 0.0, 1.0) + _CROWDING * crowd)
         if unit.target != NOBODY and distance <= unit.reach:
             seeming -= _CHASE  # Once in a fight, it would rather shoot than walk.
+        if other.target == NOBODY and _shoots(other) and not _shoots(unit):
+            seeming += _HOLDING_FIRE
         if other.weapon == HEAL and other.target == NOBODY:
             seeming += _CHASE  # An idle healer is no threat.
         if seeming < best:
