@@ -50,10 +50,12 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "parl":
         return importlib.import_module("parl_agents.parl_seam").parl_for_users()
+    if name == "pymarl":
+        return importlib.import_module("parl_agents.pymarl")
     if name not in _HOMES:
         raise AttributeError(f"module 'parl_agents' has no attribute '{name}'")
     return getattr(importlib.import_module(f"parl_agents.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, "parl", "__version__"])
+    return sorted([*_HOMES, "parl", "pymarl", "__version__"])

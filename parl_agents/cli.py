@@ -7,7 +7,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from msgspec import inspect
@@ -37,13 +37,22 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(map(_tidy_flag, sys.argv[1:] if arguments is None else arguments))
+
+    def command() -> int | None:
+        options = vars(_parser(words).parse_args(words))
+        return options.pop("command")(**options)
+
+    return exit_status(command)
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    """Run a process's one command. A user's mistake is a few lines, with no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A GBK console lacks some characters.
     atexit.register(gc.freeze)  # Spares the exit a last collection over all of Paddle's objects.
-    words = list(map(_tidy_flag, sys.argv[1:] if arguments is None else arguments))
     try:
-        options = vars(_parser(words).parse_args(words))
-        return options.pop("command")(**options) or 0
+        return command() or 0
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         return _MISTAKE

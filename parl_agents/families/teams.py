@@ -35,7 +35,7 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     config = plan.config
     assert isinstance(config, TeamConfig)
     teams = open_teams(config, plan.parts.env, config.env_kwargs, config.num_envs, cleanup)
-    if start := plan.start():
+    if (start := plan.start()) and "spaces" in start:  # PyMARL's weights come without them.
         require_same_spaces(msgspec.convert(start["spaces"], TeamSpaces), teams.spaces)
     # A random episode shows the environment's faults, and what it reports, before Paddle loads.
     (trial,) = play(lambda: random_actor(config.seed), teams, [config.seed % 2**31])

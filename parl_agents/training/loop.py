@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 class Listener:
     """Follows a run, as PyMARL's reports do. It must change nothing in it."""
 
+    shows_progress = False  # If it does, the loop shows none.
+
     def started(self, loop: "Loop") -> None:
         """Before the first step, with a resumed run's state in place."""
 
@@ -85,7 +87,8 @@ class Loop:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.metrics.close)
             self.metrics.open(self._reviewed_steps)
-            progress = Progress(learner.steps, config.steps, config.quiet)
+            quiet = config.quiet or self._listener.shows_progress
+            progress = Progress(learner.steps, config.steps, quiet)
             cleanup.callback(progress.close)
             with contextlib.suppress(StoppedError):
                 self._listener.started(self)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,6 +16,9 @@ from parl_agents.runs.folder import RunFolder
 from parl_agents.settings.algorithms import BASE, SCHEMAS, base_of, plain_settings, schema_named
 from parl_agents.settings.resolve import SettingsFile, amend, resolve, user_settings
 from parl_agents.settings.schema import RunConfig
+
+if TYPE_CHECKING:
+    from parl_agents.training.loop import Loop
 
 
 @dataclasses.dataclass
@@ -47,6 +50,11 @@ class Plan:
             )
         return state
 
+    def restore(self, loop: "Loop") -> None:
+        """Put a loop that has not yet run where the run goes on from."""
+        if self.checkpoint:
+            loop.load_state_dict(self.checkpoint)
+
     def resume_command(self) -> str:
         assert self.folder
         words = _resume_words(self.folder, self.config)
@@ -66,7 +74,7 @@ def make_plan(
     if _is_name(asked):
         parts = dataclasses.replace(parts, algorithm=None)  # A run or a file may name a subclass.
     if resume is None:
-        schema = _schema_of(asked or file.get(BASE) or file.get("algorithm") or "dqn")
+        schema = schema_of(asked or file.get(BASE) or file.get("algorithm") or "dqn")
     else:
         schema = type(RunFolder(resume).read_config())
         if _is_name(asked) and schema_named(asked) is not schema:
@@ -88,7 +96,7 @@ def _is_name(algorithm: Any) -> bool:
     return isinstance(algorithm, str) and ":" not in algorithm and not algorithm.startswith("<")
 
 
-def _schema_of(algorithm: Any) -> type[RunConfig]:
+def schema_of(algorithm: Any) -> type[RunConfig]:
     """A user's class has the settings of the algorithm that it extends."""
     if _is_name(algorithm):
         return schema_named(algorithm)

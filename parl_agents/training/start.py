@@ -62,8 +62,7 @@ def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> 
         say(f"{config.algorithm} on {config.env}, seed {config.seed}. Device: {device}.")
     folder = plan.claim_folder(cleanup)
     loop = Loop(config, source, learner, judge, folder, listener)
-    if plan.checkpoint:
-        loop.load_state_dict(plan.checkpoint)
+    plan.restore(loop)
     try:
         folder.write_config(config)
         with loop.stop.listening():

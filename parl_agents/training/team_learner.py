@@ -1,8 +1,10 @@
 """When the multi-agent algorithms store, update and sync."""
 
 import math
+from typing import Any
 
 from parl_agents.agents.team import TeamAgent
+from parl_agents.console import say
 from parl_agents.replay import EpisodeBuffer
 from parl_agents.schedules import crossings
 from parl_agents.settings.team_schema import TeamConfig
@@ -33,6 +35,11 @@ class TeamLearner(Learner):
                 self._losses.append(self._outputs["loss"])
         if crossings(getattr(config, "target_sync_episodes", None), before, self.episodes):
             self.agent.sync_target()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.steps and not len(self.replay):
+            say("The replay buffer starts empty, so updates wait until it holds a batch.")
 
     def why_idle(self) -> str:
         return (
