@@ -7,6 +7,7 @@ from typing import Any
 
 import charset_normalizer
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
@@ -52,8 +53,18 @@ def to_yaml(settings: dict[str, Any]) -> str:
 _HOW = "Write each as `name: value`, with an ASCII colon and a space after it."
 
 
+class _Constructor(SafeConstructor):
+    def check_mapping_key(
+        self, node: Any, key_node: Any, mapping: Any, key: Any, value: Any
+    ) -> bool:
+        """A line may stand twice if it says the same, as in pymarl2's and EPyMARL's files."""
+        is_repeat = isinstance(value, str | int | float) and mapping.get(key) == value
+        return is_repeat or super().check_mapping_key(node, key_node, mapping, key, value)
+
+
 def _yaml() -> YAML:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda _: True
