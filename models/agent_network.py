@@ -11,7 +11,7 @@ from paddle import Tensor, nn
 from paddle.nn import functional as F
 
 from parl_agents.models.base import Model
-from parl_agents.models.layers import linear
+from parl_agents.models.layers import dense, linear
 from parl_agents.models.preprocess import Normalizer
 from parl_agents.teams.base import TeamSpaces
 
@@ -33,13 +33,13 @@ class AgentNetwork(Model):
         self, inputs: Tensor, memory: Tensor | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
         if not self.memory_size:
-            return self.head(self.encode(inputs))
+            return dense(self.head, self.encode(inputs))
         memory = self.gru[0].cell(self.encode(inputs), memory)[0]
         return self.head(memory), memory
 
     def encode(self, x: Tensor) -> Tensor:
         for layer in self.layers:
-            x = F.relu(layer(x))
+            x = dense(layer, x, relu=True)
         return x
 
 
@@ -58,7 +58,7 @@ def unroll(network: nn.Layer, inputs: Tensor, widths: Sequence[int]) -> tuple[Te
         from parl_agents.models.gru import packed_gru  # Loads Numba.
 
         memories = packed_gru(network.gru, network.encode(inputs), widths)
-        return network.head(memories), memories
+        return dense(network.head, memories), memories
     memory, steps = paddle.zeros([widths[0], memory_size(network)], inputs.dtype), []
     for rows in inputs.split(list(widths)):
         q, memory = network(rows, memory[: rows.shape[0]])

@@ -7,7 +7,7 @@ from paddle import Tensor
 
 from parl_agents.models.agent_network import one_hot
 from parl_agents.models.base import Model
-from parl_agents.models.layers import mlp
+from parl_agents.models.layers import MLP
 
 
 class CounterfactualCritic(Model):
@@ -24,7 +24,7 @@ class CounterfactualCritic(Model):
         super().__init__()
         self.n_actions = n_actions
         inputs = state_size + obs_size + 2 * n_agents * n_actions + n_agents
-        self.layers = mlp(inputs, *critic_hidden, n_actions)
+        self.layers = MLP(inputs, *critic_hidden, n_actions)
 
     def forward(self, inputs: Tensor) -> Tensor:  # [..., I] -> [..., A]
         return self.layers(inputs)

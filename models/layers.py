@@ -6,7 +6,11 @@ from typing import TypeAlias
 
 import paddle
 from paddle import Tensor, nn
+from paddle.nn import functional as F
 
+from parl_agents.models.host import is_on_host
+
+_MANY_ROWS = 512
 Shape = tuple[int, ...]
 Observation: TypeAlias = Tensor | dict[str, Tensor]
 
@@ -21,10 +25,32 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, weight_attr=_uniform(inputs), bias_attr=_uniform(inputs))
 
 
-def mlp(*widths: int) -> nn.Sequential:
-    """Linear layers with ReLU between them, and nothing after the last."""
-    layers = [part for layer in map(linear, widths, widths[1:]) for part in (nn.ReLU(), layer)]
-    return nn.Sequential(*layers[1:])
+def dense(layer: nn.Layer, x: Tensor, relu: bool = False) -> Tensor:
+    """`layer(x)`, with a ReLU or without. On many rows, a CPU leaves Paddle's own operator, which
+    spends as long on the bias and its gradient as on the products.
+    """
+    if is_on_host(x) and x.size >= _MANY_ROWS * x.shape[-1] and _is_plain_linear(layer):
+        from parl_agents.models.dense import Dense  # Loads Numba.
+
+        return Dense.apply(x, layer.weight, layer.bias, relu=relu)
+    return F.relu(layer(x)) if relu else layer(x)
+
+
+def _is_plain_linear(layer: nn.Layer) -> bool:
+    has_hooks = layer._forward_pre_hooks or layer._forward_post_hooks
+    return type(layer) is nn.Linear and layer.bias is not None and not has_hooks
+
+
+class MLP(nn.LayerList):
+    """Linear layers of these widths, with ReLU between them and nothing after the last."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__(map(linear, widths, widths[1:]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for index, layer in enumerate(self):
+            x = dense(layer, x, relu=index < len(self) - 1)
+        return x
 
 
 class NoisyLinear(nn.Layer):

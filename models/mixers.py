@@ -8,7 +8,7 @@ from paddle.nn import functional as F
 
 from parl_agents.errors import UserError
 from parl_agents.models.base import Model
-from parl_agents.models.layers import mlp
+from parl_agents.models.layers import MLP, dense
 
 
 class QMixer(Model):
@@ -24,10 +24,10 @@ class QMixer(Model):
         hypernet_hidden: Sequence[int] = (64,),
     ) -> None:
         super().__init__()
-        self.first_weights = mlp(state_size, *hypernet_hidden, n_agents * mixing_size)
-        self.first_bias = mlp(state_size, mixing_size)
-        self.last_weights = mlp(state_size, *hypernet_hidden, mixing_size)
-        self.last_bias = mlp(state_size, mixing_size, 1)
+        self.first_weights = MLP(state_size, *hypernet_hidden, n_agents * mixing_size)
+        self.first_bias = MLP(state_size, mixing_size)
+        self.last_weights = MLP(state_size, *hypernet_hidden, mixing_size)
+        self.last_bias = MLP(state_size, mixing_size, 1)
 
     def forward(self, q: Tensor, state: Tensor) -> Tensor:  # [M, N], [M, S] -> [M]
         weights = self.first_weights(state).abs().reshape([*q.shape, -1])  # [M, N, E]
@@ -58,16 +58,16 @@ class JointValue(Model):
         self.sums = joint_input == "summed"
         size = feature_size + n_actions if self.sums else n_agents * n_actions
         if self.sums:
-            self.encoder = mlp(size, size, size)
-        self.joint = mlp(state_size + size, *joint_hidden, 1)
-        self.of_state = mlp(state_size, *joint_hidden, 1)
+            self.encoder = MLP(size, size, size)
+        self.joint = MLP(state_size + size, *joint_hidden, 1)
+        self.of_state = MLP(state_size, *joint_hidden, 1)
 
     def forward(self, state: Tensor, features: Tensor, action: Tensor) -> Tensor:
         """[M, S], [M, N, F] and [M, N] -> [M]."""
         team = F.one_hot(action, self.n_actions)
         if self.sums:
-            first, relu, last = self.encoder
-            each = relu(first(paddle.concat([features, team], axis=2)))
+            first, last = self.encoder
+            each = dense(first, paddle.concat([features, team], axis=2), relu=True)
             # The last layer is linear, so it can take the sum: one row instead of N.
             team = paddle.matmul(each.sum(axis=1), last.weight) + action.shape[1] * last.bias
         return self.joint(paddle.concat([state, team.flatten(1)], axis=1))[:, 0]

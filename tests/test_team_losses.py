@@ -13,6 +13,7 @@ from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, M
 from parl_agents.models.agent_network import unroll
 from parl_agents.models.base import load_weights, weights_of
 from parl_agents.models.gru import packed_gru, padded_gru
+from parl_agents.models.layers import dense
 from parl_agents.pymarl.weights import translate
 from parl_agents.replay.episodes import pack, slot_type
 from parl_agents.teams.base import TeamSpaces
@@ -220,6 +221,19 @@ def test_the_packed_gru_is_paddles(size, scale):
         results.append([states, *paddle.grad((states * weights).sum(), [x, *gru.parameters()])])
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5 * scale)
+
+
+@pytest.mark.parametrize("relu", [True, False])
+def test_a_dense_layer_on_many_rows_is_paddles(relu):
+    layer, x, weights = nn.Linear(5, 9), paddle.randn([300, 2, 5]), paddle.randn([300, 2, 9])
+    layer.bias.set_value(paddle.randn([9]))
+    x.stop_gradient = False
+    results = [
+        [y, *paddle.grad((y * weights).sum(), [x, *layer.parameters()])]
+        for y in (dense(layer, x, relu), nn.functional.relu(layer(x)) if relu else layer(x))
+    ]
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-4)
 
 
 def test_a_nan_passes_through_the_packed_gru():

@@ -127,7 +127,7 @@ class TeamAgent(Agent):
         return outputs
 
     def _learn(self, batch: Columns) -> dict[str, Any]:
-        return self._update.step_eagerly(self.alg.learn, batch)
+        return self._update.step_eagerly(self.alg.learn, batch, copy=False)
 
     def _act(
         self,

@@ -4,6 +4,7 @@ import numpy as np
 import paddle
 
 from parl_agents.algorithms.optimizers import Tensors
+from parl_agents.models.host import SHARES_MEMORY
 from parl_agents.spaces import Columns
 
 
@@ -11,6 +12,13 @@ def to_tensors(columns: Columns, place: paddle.CPUPlace | paddle.CUDAPlace) -> T
     if place.is_cpu_place():
         return {name: paddle.to_tensor(array, place=place) for name, array in columns.items()}
     return to_tensors_in_one_copy(columns, place)
+
+
+def share_memory(columns: Columns, place: paddle.CPUPlace | paddle.CUDAPlace) -> Tensors:
+    """`to_tensors`, without copies where that is possible."""
+    if SHARES_MEMORY and place.is_cpu_place():
+        return {k: paddle.from_dlpack(np.require(v, requirements="CW")) for k, v in columns.items()}
+    return to_tensors(columns, place)
 
 
 def to_tensors_in_one_copy(columns: Columns, place: paddle.CUDAPlace) -> Tensors:

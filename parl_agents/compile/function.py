@@ -7,7 +7,7 @@ import paddle
 
 from parl_agents.algorithms import Algorithm
 from parl_agents.algorithms.optimizers import Optimizer, Tensors
-from parl_agents.compile.eager import to_array, to_tensors
+from parl_agents.compile.eager import share_memory, to_array, to_tensors
 from parl_agents.compile.graph import UntraceableError
 from parl_agents.compile.program import Program, TensorFunction
 from parl_agents.compile.python_state import Place, PythonState
@@ -190,8 +190,8 @@ class Update(Function):
         program.apply()
         return outputs
 
-    def step_eagerly(self, update: TensorFunction, columns: Columns) -> Tensors:
-        outputs = update(to_tensors(columns, self._parameter.place))
+    def step_eagerly(self, update: TensorFunction, columns: Columns, copy: bool = True) -> Tensors:
+        outputs = update((to_tensors if copy else share_memory)(columns, self._parameter.place))
         self._tell()
         norm = getattr(self._algorithm.optimizer, "grad_norm", None)
         outputs = outputs if norm is None else {**outputs, "grad_norm": norm}

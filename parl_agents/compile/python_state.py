@@ -243,6 +243,7 @@ class PythonState:
 
     def _visit_class(self, cls: type) -> None:
         self._pending += cls.__bases__
+        is_library = _is_library(getattr(cls, "__module__", "paddle"))  # PyLayer's base has none.
         for name in sorted(self._names & vars(cls).keys()):
             member = vars(cls)[name]
             if isinstance(member, property):
@@ -251,9 +252,9 @@ class PythonState:
                 self._pending.append(member.__func__)
             elif isinstance(member, FunctionType):
                 self._pending.append(member)
-                if not _is_library(cls.__module__):  # A notebook may assign another.
+                if not is_library:  # A notebook may assign another.
                     self._watch(vars(cls), [name])
-            elif not _is_library(cls.__module__) and not hasattr(member, "__get__"):
+            elif not is_library and not hasattr(member, "__get__"):
                 self._watch(_Attributes(cls), [name])
 
     def _visit_object(self, value: Any) -> None:

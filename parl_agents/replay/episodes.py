@@ -30,10 +30,12 @@ def pack(episodes: Sequence[np.ndarray]) -> Columns:
     lengths = np.array(list(map(len, episodes)))
     has_slot = np.arange(lengths[0])[:, None] < lengths  # [T + 1, B]
     row_of = has_slot.cumsum().reshape(has_slot.shape) - 1
-    slots = np.empty(lengths.sum(), episodes[0].dtype)
-    whole = np.dtype((np.void, slots.itemsize))  # Copied at once, not field by field.
+    fields = episodes[0].dtype
+    slots = {name: np.empty(lengths.sum(), fields[name]) for name in fields.names or ()}
     for rows, episode in zip(row_of.T, episodes, strict=True):
-        slots.view(whole)[rows[: len(episode)]] = episode.view(whole)
+        own_rows = rows[: len(episode)].copy()
+        for name, column in slots.items():
+            column[own_rows] = episode[name]
     start = row_of[:-1][has_slot[1:]]
     action = slots["action"].astype(np.int64)
     return {
