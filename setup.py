@@ -26,6 +26,7 @@ DEPENDENCIES = [
     "psutil>=5.9",
     "ruamel.yaml>=0.18",
     "safetensors>=0.4",
+    "scipy>=1.10",
     # Paddle 2.6 imports it without declaring it, and from 3.12 a new environment lacks it.
     "setuptools; python_version >= '3.12'",
     "tensorboardX>=2.6",
@@ -91,7 +92,15 @@ setup(
     python_requires=">=3.10,<3.14",
     packages=packages(),
     package_dir={"parl_agents": "parl_agents"} | {f"parl_agents.{name}": name for name in LAYERS},
-    package_data={"parl_agents": ["py.typed", "presets/*.yaml", "battle/*.yaml", "battle/*.html"]},
+    package_data={
+        "parl_agents": [
+            "py.typed",
+            "presets/*.yaml",
+            "battle/*.yaml",
+            "battle/*.html",
+            "pymarl/*.yaml",
+        ]
+    },
     install_requires=paddle_requirement() + DEPENDENCIES,
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["parl-agents = parl_agents.cli:main"]},

@@ -1,10 +1,19 @@
 """NumPy's turn at a tensor's memory, for the few layers that Paddle runs slowly on a CPU."""
 
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 import numpy as np
 import paddle
 from paddle import Tensor
 
 SHARES_MEMORY = tuple(map(int, paddle.__version__.split(".")[:2])) >= (3, 3)
+_SHARED_FROM_PRODUCTS = 10**7  # Multiplications. Below this, waking a thread gains nothing.
+
+Result = TypeVar("Result")
 
 
 def is_on_host(x: Tensor) -> bool:
@@ -17,5 +26,31 @@ def as_array(x: Tensor) -> np.ndarray:
     return np.ascontiguousarray(np.from_dlpack(x.detach()))
 
 
-def as_gradients(arrays: list[np.ndarray | None], frozen: list[bool]) -> tuple[Tensor | None, ...]:
+def as_gradients(
+    of_input: np.ndarray, halves: list[tuple[np.ndarray, ...]], frozen: list[bool]
+) -> tuple[Tensor | None, ...]:
+    """What a PyLayer's `backward` returns, with the weights' gradients summed over `halves`."""
+    arrays = [of_input, *map(sum, zip(*halves, strict=True))]
     return tuple(None if frozen[i] else paddle.from_dlpack(one) for i, one in enumerate(arrays))
+
+
+def in_halves(
+    work: Callable[[int, int], Result], cuts: Sequence[int], products: int
+) -> list[Result]:
+    """`work(first, stop)` for the parts before and after the middle one of three `cuts`.
+
+    Large jobs run in two threads. Unlike BLAS's own, these sleep while they wait, so that runs
+    side by side do not stall each other. The cut follows from the sizes alone, so the result is
+    the same on any number of cores.
+    """
+    first, middle, stop = cuts
+    if products < _SHARED_FROM_PRODUCTS:
+        return [work(first, stop)]
+    other = _helper(os.getpid()).submit(work, middle, stop)
+    return [work(first, middle), other.result()]
+
+
+@functools.cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork copies no threads."""
+    return ThreadPoolExecutor(1)

@@ -1,10 +1,11 @@
-"""What lies between a network's matrix products, each in one pass over its rows."""
+"""Compiled loops of the layers that a CPU runs outside Paddle. `of_x` is the gradient of x."""
 
 import numba
 import numpy as np
+import scipy.linalg  # noqa: F401 (Numba multiplies matrices with its BLAS)
 
 # No "nnan" or "ninf": a run that diverges must still show its NaN.
-_kernel = numba.njit(cache=True, fastmath={"contract", "arcp"}, error_model="numpy")
+_kernel = numba.njit(cache=True, nogil=True, fastmath={"contract", "arcp"}, error_model="numpy")
 
 
 def _lambert(depth: int) -> tuple[tuple[np.float32, ...], ...]:
@@ -31,7 +32,81 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @_kernel
-def advance_gru(
+def run_gru(
+    widths: np.ndarray,
+    x: np.ndarray,  # [rows, I]
+    input_weight: np.ndarray,  # [3H, I]
+    state_weight: np.ndarray,
+    input_bias: np.ndarray,
+    state_bias: np.ndarray,
+    gates: np.ndarray,  # Out, [rows, 4H], or empty if no gradient will be asked for.
+    states: np.ndarray,  # Out, [rows, H]
+    first: int,
+    stop: int,
+) -> None:
+    """Over the sequences from `first` to `stop`."""
+    count, size = stop - first, states.shape[1]
+    to_input, to_state = input_weight.T.copy(), state_weight.T.copy()
+    sums = np.empty((2, count, 3 * size), np.float32)
+    unkept = np.empty((count, 4 * size), np.float32)
+    before, start = np.zeros((count, size), np.float32), first
+    for width in widths:
+        count = min(width, stop) - first
+        if count <= 0:
+            break
+        rows, before = slice(start, start + count), before[:count]
+        from_input = np.dot(x[rows], to_input, sums[0][:count])
+        from_state = np.dot(before, to_state, sums[1][:count])
+        kept = gates[rows] if len(gates) else unkept
+        _advance(from_input, from_state, input_bias, state_bias, before, kept, states[rows])
+        before, start = states[rows], start + width
+
+
+@_kernel
+def run_gru_backward(
+    widths: np.ndarray,
+    x: np.ndarray,
+    input_weight: np.ndarray,
+    state_weight: np.ndarray,
+    gates: np.ndarray,
+    states: np.ndarray,
+    of_states: np.ndarray,
+    of_x: np.ndarray,  # Out
+    first: int,
+    stop: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the gradients of the two weights and the two biases."""
+    count, size = stop - first, states.shape[1]
+    of_input_weight, of_state_weight = np.zeros_like(input_weight), np.zeros_like(state_weight)
+    of_biases = np.zeros((2, 3 * size), np.float32)
+    of_sums = np.empty((2, count, 3 * size), np.float32)
+    zeros = np.zeros((count, size), np.float32)
+    direct, through_gates = zeros.copy(), zeros.copy()  # What later times pass back to a state.
+    start = len(x) + first
+    for time in range(len(widths) - 1, -1, -1):
+        start, count = start - widths[time], min(widths[time], stop) - first
+        if count <= 0:
+            continue
+        rows = slice(start, start + count)
+        before = (states[start - widths[time - 1] :] if time else zeros)[:count]
+        _retreat(of_states[rows], direct, through_gates, gates[rows], before, of_sums, of_biases)
+        of_input, of_state = of_sums[0][:count], of_sums[1][:count]
+        np.dot(of_state, state_weight, through_gates[:count])
+        np.dot(of_input, input_weight, of_x[rows])
+        _add(of_input_weight, np.dot(of_input.T, x[rows]))
+        _add(of_state_weight, np.dot(of_state.T, before))
+    return of_input_weight, of_state_weight, of_biases[0], of_biases[1]
+
+
+@_kernel
+def _add(total: np.ndarray, part: np.ndarray) -> None:
+    for row in range(len(total)):
+        for i in range(total.shape[1]):
+            total[row, i] += part[row, i]
+
+
+@_kernel
+def _advance(
     from_input: np.ndarray,  # [B, 3H], in the order reset, update, candidate
     from_state: np.ndarray,
     input_bias: np.ndarray,
@@ -57,7 +132,7 @@ def advance_gru(
 
 
 @_kernel
-def retreat_gru(
+def _retreat(
     of_after: np.ndarray,  # [B, H]
     direct: np.ndarray,  # In, the gradient that skips the next time's gates. Out, this time's.
     through_gates: np.ndarray,

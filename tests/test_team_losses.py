@@ -209,6 +209,13 @@ def test_qtrans_joint_value_is_the_plain_formula(joint_input):
     np.testing.assert_allclose(mixer(state, features, action).numpy(), plain.numpy(), atol=1e-6)
 
 
+@pytest.fixture(params=["whole", "in halves"])
+def either_split(request, monkeypatch):
+    if request.param == "in halves":
+        monkeypatch.setattr("parl_agents.models.host._SHARED_FROM_PRODUCTS", 0)
+
+
+@pytest.mark.usefixtures("either_split")
 @pytest.mark.parametrize("size", [3, 40])
 @pytest.mark.parametrize("scale", [1, 30])
 def test_the_packed_gru_is_paddles(size, scale):
@@ -223,6 +230,7 @@ def test_the_packed_gru_is_paddles(size, scale):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5 * scale)
 
 
+@pytest.mark.usefixtures("either_split")
 @pytest.mark.parametrize("relu", [True, False])
 def test_a_dense_layer_on_many_rows_is_paddles(relu):
     layer, x, weights = nn.Linear(5, 9), paddle.randn([300, 2, 5]), paddle.randn([300, 2, 9])

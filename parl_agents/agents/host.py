@@ -21,10 +21,12 @@ def keep_freed_memory() -> None:
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """One time's products are too small to share, and idle threads spin on other runs' cores."""
+    """BLAS's idle threads spin, which makes two runs on the same cores many times slower."""
     return _numpy_blas().limit(limits=1)
 
 
 @functools.cache
 def _numpy_blas() -> Any:
+    import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which has to be loaded to be found)
+
     return threadpoolctl.ThreadpoolController().select(internal_api="openblas")

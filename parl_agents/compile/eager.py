@@ -17,7 +17,7 @@ def to_tensors(columns: Columns, place: paddle.CPUPlace | paddle.CUDAPlace) -> T
 def share_memory(columns: Columns, place: paddle.CPUPlace | paddle.CUDAPlace) -> Tensors:
     """`to_tensors`, without copies where that is possible."""
     if SHARES_MEMORY and place.is_cpu_place():
-        return {k: paddle.from_dlpack(np.require(v, requirements="CW")) for k, v in columns.items()}
+        return {k: paddle.from_dlpack(np.require(v, None, ["C", "W"])) for k, v in columns.items()}
     return to_tensors(columns, place)
 
 
