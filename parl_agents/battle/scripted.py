@@ -111,7 +111,7 @@ def kite(teams: BattleTeams, _: np.random.Generator) -> np.ndarray:
 
 def win_rate(teams: BattleTeams, script: Script, seeds: Sequence[int]) -> float:
     """Play one battle for each seed, all at once."""
-    generator, wins = np.random.default_rng(list(seeds)), 0.0
+    generator, wins = np.random.default_rng([abs(seed) for seed in seeds]), 0.0
     teams.reset(seeds)
     running = np.arange(len(teams)) < len(seeds)
     while running.any():
