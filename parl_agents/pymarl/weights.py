@@ -1,6 +1,5 @@
 """PyMARL's weights, under our names and in Paddle's layout."""
 
-import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from parl_agents.settings.schema import RunConfig
 _LAYERS = {
     "agent": {"fc1": "layers.0", "fc2": "head", "rnn": "gru.0.cell"},
     "agent without memory": {"fc1": "layers.0", "fc2": "head", "rnn": "layers.1"},  # EPyMARL's.
-    "critic": {"fc1": "layers.0", "fc2": "layers.2", "fc3": "layers.4"},
+    "critic": {"fc1": "layers.0", "fc2": "layers.1", "fc3": "layers.2"},
     "qmix": {
         "hyper_w_1": "first_weights",
         "hyper_b_1": "first_bias",
@@ -48,8 +47,9 @@ def translate(module: str, weights: Mapping[str, np.ndarray]) -> dict[str, np.nd
     ours = {}
     for name, array in weights.items():
         layer, _, rest = name.partition(".")
-        if module == "qmix" and not re.match(r"\d", rest):
-            rest = f"0.{rest}"  # A single layer, which we keep in a list of one.
+        if module in ("qmix", "qtran"):
+            place, _, rest = rest.rpartition(".")
+            rest = f"{int(place or 0) // 2}.{rest}"  # PyMARL counts the ReLUs too.
         is_linear = name.endswith(".weight")
         ours[f"{_LAYERS[module].get(layer, layer)}.{rest}"] = array.T if is_linear else array
         if layer == "rnn" and module == "agent":
@@ -99,7 +99,7 @@ def _read(step: Path, module: str) -> dict[str, np.ndarray]:
             "again."
         ) from None
     if not arrays:
-        raise UserError(f"{step} has no weights of a {module}. Give the --config that saved it.")
+        raise UserError(f"{step} has no {module} weights. Give the --config that saved it.")
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise UserError(f"{path} holds NaN or infinity. Choose an earlier load_step.")
     return translate(module, arrays)

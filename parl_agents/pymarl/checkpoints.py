@@ -1,0 +1,137 @@
+"""Finds the step that `checkpoint_path` and `load_step` name, and goes on from it."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+from parl_agents.console import say
+from parl_agents.errors import UserError
+from parl_agents.loading import POLICY_ENTRIES, stored_config
+from parl_agents.parts import own_parts
+from parl_agents.pymarl import weights
+from parl_agents.pymarl.keys import Keys
+from parl_agents.pymarl.record import numbered_folders
+from parl_agents.pymarl.saving import without_episodes
+from parl_agents.pymarl.translation import SOURCES
+from parl_agents.runs.folder import RunFolder
+from parl_agents.runs.state_file import read_state
+from parl_agents.settings.algorithms import base_of
+from parl_agents.settings.schema import RunConfig
+from parl_agents.training.loop import Loop
+from parl_agents.user_code import short_name
+
+_KEY_OF_PART = {"algorithm": "learner", "model": "agent", "mixer": "mixer"}
+_SHAPES = {
+    "inputs": ("obs_last_action", "obs_agent_id"),
+    "model": ("recurrent", "hidden"),
+    "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
+}
+_WITHOUT_KEYS = ("normalize_observations", "reward_scale")  # These stay as the model had them.
+
+
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    t_env: int
+    state: dict[str, Any]  # A checkpoint or, from PyMARL, only `agent` with its `layers`.
+    settings: dict[str, Any]  # What the model needs and PyMARL has no key for.
+
+    def restore(self, loop: Loop) -> None:
+        """The networks are loaded already. The new run keeps metrics and a clock of its own."""
+        state = loop.state_dict()
+        if "learner" in self.state:
+            state |= self._continued(state, loop.learner.agent.config)
+        else:
+            say("Only PyMARL's weights are taken: the optimiser and the episode count start anew.")
+            state["agent"]["steps"] = state["learner"]["steps"] = self.t_env
+        state["loop"]["reviewed_steps"] = self.t_env
+        loop.load_state_dict(state)
+
+    def _continued(self, fresh: dict[str, Any], config: RunConfig) -> dict[str, Any]:
+        state, stored = self.state, stored_config(self.state)
+        if (stored.env, stored.env_kwargs) != (config.env, config.env_kwargs):
+            say(f"The saved episodes are left out, as {stored.env} or its env_args have changed.")
+            state = without_episodes(state)
+        agent, learner, source = (state[name] for name in ("agent", "learner", "source"))
+        if state["config"]["optimizer"] != fresh["config"]["optimizer"]:
+            say(f"The optimiser starts anew, as the saved one is {state['config']['optimizer']}.")
+            agent = agent | {k: v for k, v in fresh["agent"].items() if k.endswith("optimizer")}
+        if stored.seed != config.seed:
+            agent, source = agent | {"rng": fresh["agent"]["rng"]}, fresh["source"]
+            learner["replay"]["rng"] = fresh["learner"]["replay"]["rng"]
+        return {"agent": agent, "learner": learner, "source": source}
+
+
+def read_saved(keys: Keys, config: RunConfig, log: logging.Logger) -> Saved:
+    path = _chosen(Path(keys.checkpoint_path or "").expanduser(), keys.load_step)
+    log.info("Loading model from %s", path)
+    only = POLICY_ENTRIES if keys.only_tests else None
+    state = read_state(path, only) if path.is_file() else RunFolder(path).read_latest(only)
+    if state is None:
+        layers = weights.read_layers(path, config, keys.only_tests)
+        saved = Saved(_step_of(path), {"agent": {"layers": layers}}, {})
+    else:
+        stored = stored_config(state)
+        _require_same_networks(path, stored, config)
+        kept = {k: v for k in _WITHOUT_KEYS if (v := getattr(stored, k)) != getattr(config, k)}
+        for name, value in kept.items():
+            say(f"The model was trained with {name}={value}, which stays.")
+        saved = Saved(state["agent"]["steps"], state, kept)
+    if saved.t_env >= keys.t_max and not keys.only_tests:
+        raise UserError(
+            f"{path} has made {saved.t_env:,} steps, and t_max={keys.t_max} is the total. Raise "
+            "t_max, or add evaluate=True."
+        )
+    return saved
+
+
+def _chosen(folder: Path, load_step: int) -> Path:
+    """A step's folder, or one checkpoint of a run."""
+    if not folder.is_dir():
+        raise UserError(
+            f"checkpoint_path={folder} is not a folder. Check the path and the current folder."
+        )
+    if checkpoints := RunFolder(folder).checkpoints():
+        steps = {_step_of(file): file for file in checkpoints} if load_step else {0: folder}
+    elif weights.has_weights(folder):
+        steps = {_step_of(folder): folder}
+    else:
+        steps = {
+            step: path
+            for step, path in numbered_folders(folder).items()
+            if weights.has_weights(path) or RunFolder(path).checkpoints()
+            if not (path / "run.json").exists()  # Its number is a run's id.
+        }
+    if not steps:
+        raise UserError(
+            f"checkpoint_path={folder} holds no saved steps. Name one run's folder in models/ "
+            "(save_model=True writes it), a step's folder in that, or one run's folder in sacred/."
+        )
+    nearest = min(sorted(steps), key=lambda step: abs(step - load_step))
+    path = steps[nearest if load_step else max(steps)]
+    weights.require_converted(path, folder)
+    return path
+
+
+def _step_of(path: Path) -> int:
+    digits = path.resolve().stem.removeprefix("step-")
+    return int(digits) if digits.isdecimal() else 0
+
+
+def _require_same_networks(path: Path, stored: RunConfig, config: RunConfig) -> None:
+    if base_of(stored) != base_of(config):
+        raise UserError(
+            f"{path} is a model of {base_of(stored)}, not {base_of(config)}. Give its --config."
+        )
+    had, has = own_parts(stored), own_parts(config)
+    for part, key in _KEY_OF_PART.items():
+        if short_name(had.get(part, "")) != short_name(has.get(part, "")):
+            fix = f"Add {key}={had[part]}" if part in had else f"Drop {key}={has[part]}"
+            raise UserError(f"{path} was trained with another {key}. {fix}.")
+    for name in (name for part in _SHAPES if part not in has for name in _SHAPES[part]):
+        if (value := getattr(stored, name, None)) != getattr(config, name, None):
+            fix = f"Set {' and '.join(SOURCES[name])} as in its run" if name in SOURCES else ""
+            raise UserError(
+                f"{path} has the shape {value} where this config has {getattr(config, name)}. "
+                f"{fix or 'Go on with parl-agents train --resume'}."
+            )
