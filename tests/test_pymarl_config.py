@@ -122,7 +122,7 @@ def test_each_environment_gets_only_its_own_arguments():
 
 
 def test_a_key_that_nothing_reads_passes_at_its_stock_value():
-    assert settings("mixer=vdn", "critic_lr=0.0005", "q_nstep=0").algorithm == "vdn"
+    assert settings("mixer=vdn", "critic_lr=0.0005", "q_nstep='0'").algorithm == "vdn"
     assert settings(write("a.yaml", "critic_lr: 0.1"), "critic_lr=5e-4").algorithm == "qmix"
 
 

@@ -184,7 +184,7 @@ def _require_fixed(given: Mapping[str, Any]) -> None:
     if refused := [
         f"{key}={given[key]} is not supported: {why}. Set {key}={only}."
         for key, (only, why) in FIXED.items()
-        if given.get(key, only) != only
+        if given.get(key, only) != only and str(given[key]).lower() != str(only).lower()
     ]:
         raise UserError("\n".join(refused))
 
