@@ -65,6 +65,7 @@ _CONSTANT = {
     "quiet": False,
     "normalize_observations": False,
     "reward_scale": 1.0,
+    "best_share": 0.0,
     "lr_end": None,
     "stop_when_solved": False,
     "target_return": None,
