@@ -53,11 +53,11 @@ class TeamQLearning(TeamAlgorithm):
     def loss(self, batch: Episodes) -> tuple[Tensor, Tensors]:  # type: ignore[override]
         q, _ = batch.unroll(self.model)
         chosen = batch.now(pick(q, batch.action))  # [M, N]
-        value = _columns(self.mixer(chosen, batch.now(batch.state)))  # [M, 1], in IQL [M, N]
+        value = _mix(self.mixer, chosen, batch.now(batch.state))  # [M, 1], in IQL [M, N]
         with paddle.no_grad():
             target_q, _ = batch.unroll(self.target_model)
             best = pick(target_q, best_action(q if self.double else target_q, batch.mask))
-            next_value = _columns(self.target_mixer(batch.next(best), batch.next(batch.state)))
+            next_value = _mix(self.target_mixer, batch.next(best), batch.next(batch.state))
             target = batch.returns(next_value, self.gamma, self.td_lambda)
         error = value - target
         agents = chosen.shape[1]  # PyMARL reports the values for one agent.
@@ -111,5 +111,13 @@ class _Sum(paddle.nn.Layer):
         return q.sum(axis=1)
 
 
-def _columns(value: Tensor) -> Tensor:  # [M] -> [M, 1]
-    return value.reshape([value.shape[0], -1])
+def _mix(mixer: paddle.nn.Layer, q: Tensor, state: Tensor) -> Tensor:  # -> [M, 1], in IQL [M, N]
+    value = mixer(q, state)
+    if isinstance(mixer, _Unmixed):
+        return value
+    if value.shape[:1] != q.shape[:1] or value.size != q.shape[0]:
+        raise UserError(
+            f"{type(mixer).__name__} must return one value for each step, [{q.shape[0]}], from the "
+            f"values {list(q.shape)} and the states. It returned {list(value.shape)}."
+        )
+    return value.reshape([-1, 1])

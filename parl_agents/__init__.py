@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from parl_agents.loading import load as load
     from parl_agents.replay import EpisodeBuffer as EpisodeBuffer
     from parl_agents.replay import ReplayBuffer as ReplayBuffer
+    from parl_agents.replaying import replay_run as replay_run
     from parl_agents.rollouts import rollout as rollout
     from parl_agents.teams.make import make_teams as make_teams
     from parl_agents.training import train as train
@@ -42,6 +43,7 @@ _HOMES = {
     "load": "loading",
     "make_env": "envs",
     "make_teams": "teams.make",
+    "replay_run": "replaying",
     "rollout": "rollouts",
     "train": "training",
 }

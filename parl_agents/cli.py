@@ -95,12 +95,21 @@ def _parser(words: Sequence[str]) -> _Parser:
     export.add_argument("--out", required=True, help="the ONNX file, or the prefix of Paddle's")
     export.add_argument("--format", choices=["onnx", "paddle"], help="default: onnx")
 
+    replay = _add_run_flags(command(_replay), nargs="?")
+    replay.add_argument("--env", help="battle/MAP or sc2/MAP; default: the run's")
+    replay.add_argument("--policy", choices=["random"], help="in place of a run")
+    replay.add_argument("--episodes", type=int, metavar="N", help="default: the run's checks'")
+    replay.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    replay.add_argument("--gif", action="store_true", help="also write a GIF")
+    replay.add_argument("--out", metavar="FOLDER", help="default: RUN/replays")
+
+    command(_maps)
     command(_doctor)
     return parser
 
 
-def _add_run_flags(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    parser.add_argument("run", metavar="RUN", help="the run's folder")
+def _add_run_flags(parser: argparse.ArgumentParser, **of_run: Any) -> argparse.ArgumentParser:
+    parser.add_argument("run", metavar="RUN", help="the run's folder", **of_run)
     parser.add_argument("--checkpoint", choices=["latest", "best"], help="default: latest")
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="your own Model, again")
     parser.add_argument("--algorithm", metavar="FILE.py:CLASS", help="your own Algorithm, again")
@@ -156,10 +165,28 @@ def _evaluate(run: str, as_json: bool = False, **options: Any) -> None:
         names = ("episodes", "mean_return", "std_return", "mean_length", "win_rate")
         print(json.dumps({k: v for k in names if (v := getattr(result, k)) is not None}))
     else:
-        print(
-            f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f})"
-            f"{_wins(result.win_rate)} over {result.episodes} episodes."
-        )
+        print(_in_words(result))
+
+
+def _replay(**options: Any) -> None:
+    """Play battles with a run's team, or at random, and write their replay."""
+    files, evaluation = parl_agents.replay_run(**options)
+    print(_in_words(evaluation))
+    print("Wrote", ", ".join(map(str, files)) or "the replay to the game's own folder")
+
+
+def _maps() -> None:
+    """List the battle maps."""
+    from parl_agents.battle import maps
+
+    print(maps.table())
+
+
+def _in_words(result: Any) -> str:
+    return (
+        f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f})"
+        f"{_wins(result.win_rate)} over {result.episodes} episodes."
+    )
 
 
 def _wins(rate: float | None) -> str:

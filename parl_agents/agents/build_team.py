@@ -4,12 +4,13 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
 import paddle
 
 from parl_agents.agents.coma import COMAAgent
 from parl_agents.agents.construct import accepts, construct, fit
 from parl_agents.agents.team import TeamAgent
-from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN
+from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN, RMSprop
 from parl_agents.errors import UserError
 from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, QMixer
 from parl_agents.models.agent_network import AgentInputs, memory_size
@@ -24,13 +25,16 @@ from parl_agents.user_code import resolve
 
 _ALGORITHMS = {algorithm.NAME: algorithm for algorithm in (IQL, VDN, QMIX, QTRAN, COMA)}
 _CENTRAL_NETWORKS = {"qmix": QMixer, "qtran": JointValue, "coma": CounterfactualCritic}
+_ATTRIBUTES = (
+    "gamma", "lr", "double", "td_lambda", "target_tau", "opt_weight", "nopt_weight",
+    "mask_before_softmax",
+)  # fmt: skip
 _SETTINGS = {
     "model": ("hidden", "recurrent"),
     "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
     "algorithm": (
-        "gamma", "lr", "critic_lr", "double", "td_lambda", "target_tau", "target_sync_updates",
-        "opt_weight", "nopt_weight", "mask_before_softmax", "max_grad_norm", "optimizer",
-        "adam_eps", "rmsprop_decay", "rmsprop_eps",
+        *_ATTRIBUTES, "critic_lr", "target_sync_updates", "max_grad_norm", "optimizer", "adam_eps",
+        "rmsprop_decay", "rmsprop_eps",
     ),
 }  # fmt: skip
 
@@ -80,15 +84,23 @@ def build_agent(
     return agent
 
 
-def fit_to_classes(config: TeamConfig, parts: Parts, chosen: Collection[str]) -> TeamConfig:
-    """A setting that the user chose is refused if their own class cannot take it."""
-    usual = type(config)()
+def fit_to_classes(agent: TeamAgent, parts: Parts, chosen: Collection[str]) -> TeamConfig:
+    """The settings, with what the user's own classes do in place of those that they do not take.
+    One that the user chose is refused.
+    """
+    config, optimizer = agent.config, agent.alg.optimizer
+    real = {
+        **msgspec.structs.asdict(type(config)()),
+        **{name: getattr(agent.alg, name) for name in _ATTRIBUTES if hasattr(agent.alg, name)},
+        "max_grad_norm": getattr(optimizer, "max_grad_norm", None),
+        "optimizer": "rmsprop" if isinstance(optimizer, RMSprop) else "adam",
+        "recurrent": bool(memory_size(agent.alg.model)),
+        "lr_end": None,
+    }
     for role, made in _classes(config, parts).items():
-        idle = {k: getattr(usual, k) for k in _settings(config, role) if not accepts(made, k)}
-        idle |= {"lr_end": None} if "lr" in idle else {}
-        if named := [name for name in idle if name in chosen]:
-            idle[named[0]] = ...  # Even at its default, it would not arrive.
-        config = fit(config, idle, chosen, role, "add it to its constructor")
+        idle = [name for name in _settings(config, role) if not accepts(made, name)]
+        idle += ["lr_end"] * ("lr" in idle)
+        config = fit(config, {k: real[k] for k in idle}, chosen, role, "add it to its constructor")
     return config
 
 

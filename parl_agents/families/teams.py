@@ -50,8 +50,8 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     from parl_agents.agents.build_team import build_agent, fit_to_classes, probe
     from parl_agents.training.team_learner import TeamLearner
 
-    config = plan.config = fit_to_classes(config, plan.parts, plan.chosen)
     agent = build_agent(config, teams.spaces, plan.parts)
+    config = plan.config = agent.config = fit_to_classes(agent, plan.parts, plan.chosen)
     device, reason = choose_device(config.device, probe(agent, config.batch_size * slots))
     if own_parts(config).keys() - {"env"}:
         _rehearse(config, teams.spaces, plan.parts, trial.slots)
@@ -85,9 +85,7 @@ def evaluate(
     if gif:
         raise UserError("A team's episodes are recorded with: parl-agents replay RUN --gif")
     with contextlib.ExitStack() as cleanup:
-        count = min(len(seeds), _SIMULATED_COPIES) if is_simulated(env) else 1
-        teams = open_teams(agent.config or TeamConfig(), env, kwargs, count, cleanup)
-        require_same_spaces(agent.spaces, teams.spaces)
+        teams = open_for_evaluation(agent, env, kwargs, len(seeds), cleanup)
         return Examiner(agent, teams).play(seeds, lambda: None)
 
 
@@ -122,6 +120,20 @@ def open_teams(
         team_reward=config.team_reward,
     )
     cleanup.callback(teams.close)
+    return teams
+
+
+def open_for_evaluation(
+    agent: "TeamAgent | None",
+    env: Any,
+    kwargs: dict[str, Any],
+    episodes: int,
+    cleanup: contextlib.ExitStack,
+) -> Teams:
+    count = min(episodes, _SIMULATED_COPIES) if is_simulated(env) else 1
+    teams = open_teams((agent and agent.config) or TeamConfig(), env, kwargs, count, cleanup)
+    if agent:
+        require_same_spaces(agent.spaces, teams.spaces)
     return teams
 
 

@@ -1,5 +1,6 @@
 """Replay of whole episodes of a team. Each is one array of its L + 1 slots, with no padding."""
 
+import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,12 +53,24 @@ def pack(episodes: Sequence[np.ndarray]) -> Columns:
 
 
 class EpisodeBuffer:
-    """Holds the newest `capacity` episodes, and draws batches without repeats."""
+    """Holds the newest `capacity` episodes, and draws batches uniformly, without repeats.
 
-    def __init__(self, spaces: TeamSpaces, capacity: int = 5000, seed: int | None = None) -> None:
-        if capacity < 1:
-            raise UserError(f"capacity must be 1 or more, not {capacity}.")
+    With `best_share`, that share of a batch is drawn instead from the episodes whose return is
+    above the mean, in proportion to their lead. It keeps rare rewards in sight.
+    """
+
+    def __init__(
+        self,
+        spaces: TeamSpaces,
+        capacity: int = 5000,
+        seed: int | None = None,
+        best_share: float = 0.0,
+    ) -> None:
+        if capacity < 1 or not 0 <= best_share <= 1:
+            raise UserError("capacity must be 1 or more, and best_share from 0 to 1.")
         self.capacity = capacity
+        self.best_share = best_share
+        self._returns = array.array("d")
         self.slot_type = slot_type(spaces)
         self._episodes: list[np.ndarray] = []  # Oldest first.
         self._rng = generator(seed, Purpose.REPLAY)
@@ -74,7 +87,8 @@ class EpisodeBuffer:
         if getattr(slots, "dtype", None) != self.slot_type or len(slots) < 2:
             raise UserError("Add the `slots` of an episode that was played in these spaces.")
         self._episodes.append(slots)
-        del self._episodes[: -self.capacity]
+        self._returns.append(slots["reward"][:-1].sum())
+        del self._episodes[: -self.capacity], self._returns[: -self.capacity]
 
     def sample(self, batch_size: int) -> Columns:
         if batch_size > len(self):
@@ -83,6 +97,11 @@ class EpisodeBuffer:
                 "Collect more first."
             )
         drawn = self._rng.choice(len(self), batch_size, replace=False)
+        if best := round(self.best_share * batch_size):
+            returns = np.array(self._returns)
+            leads = (returns - returns.mean()).clip(min=0)
+            if returns.min() < returns.max():
+                drawn[:best] = self._rng.choice(len(self), best, p=leads / leads.sum())
         return pack([self._episodes[index] for index in drawn.tolist()])
 
     def state_dict(self) -> dict[str, Any]:
@@ -91,6 +110,7 @@ class EpisodeBuffer:
         return {"episodes": episodes, "rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        episodes = [stored.view(self.slot_type) for stored in state["episodes"].values()]
-        self._episodes = episodes[-self.capacity :]
+        self._episodes, self._returns = [], array.array("d")
+        for stored in state["episodes"].values():
+            self.add(stored.view(self.slot_type))
         self._rng.bit_generator.state = state["rng"]

@@ -75,6 +75,9 @@ class TeamQConfig(TeamConfig, frozen=True, kw_only=True):
 
     TARGET_SYNCS: ClassVar = ("target_sync_episodes", "target_tau")
 
+    best_share: Annotated[float, share("share of a batch from episodes above the mean return")] = (
+        0.0
+    )
     double: Annotated[bool, about("the model picks the next action, the target values it")] = True
     target_sync_episodes: Annotated[int, count("episodes between copies to the target")] | None = (
         200

@@ -16,9 +16,9 @@ class TeamLearner(Learner):
     agent: TeamAgent
 
     def __init__(self, agent: TeamAgent, config: TeamConfig) -> None:
-        super().__init__(
-            agent, EpisodeBuffer(agent.spaces, config.buffer_size, config.seed), config
-        )
+        best_share = getattr(config, "best_share", 0.0)
+        replay = EpisodeBuffer(agent.spaces, config.buffer_size, config.seed, best_share)
+        super().__init__(agent, replay, config)
         self._config = config
 
     def observe(self, chunk: Rollout) -> None:
