@@ -11,6 +11,8 @@ from typing import Any
 
 from parl_agents.errors import UserError, suggestion
 
+RUN_FILES: set[str] = set()  # The names under which files named as FILE.py are in sys.modules.
+
 
 def import_user_module(source: str) -> ModuleType:
     if source.lower().endswith(".py"):
@@ -73,4 +75,5 @@ def _run_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        RUN_FILES.add(name)
     return sys.modules[name]
