@@ -13,7 +13,8 @@ from setuptools import find_packages, setup
 PADDLE_CPU = "paddlepaddle==3.3.*"
 
 DEPENDENCIES = [
-    "charset-normalizer>=3",
+    "beautifulsoup4>=4.12",
+    "cloudpickle>=3",
     "filelock>=3.12",
     "gymnasium>=1.1",
     "matplotlib>=3.7",

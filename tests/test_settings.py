@@ -35,6 +35,13 @@ def from_file(content):
     return user_settings(DQNConfig, {}, SettingsFile.read("settings.yaml"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gbk"])
+@pytest.mark.parametrize("word", ["地图", "Ｍａｐ", "éàü é"])
+def test_a_short_file_keeps_its_letters(word, encoding):
+    Path("settings.yaml").write_text(f"init: {word}", encoding)
+    assert SettingsFile.read("settings.yaml").get("init") == word
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):

@@ -12,7 +12,7 @@ from parl_agents.battle.env import BattleEnv
 from parl_agents.errors import UserError
 
 try:
-    from pettingzoo import ParallelEnv  # type: ignore[import-untyped, unused-ignore]
+    from pettingzoo import ParallelEnv
 except ImportError as error:
     raise UserError("parallel_env needs PettingZoo: python -m pip install pettingzoo") from error
 

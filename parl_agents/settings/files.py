@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
@@ -22,10 +21,11 @@ def read_settings_file(path: Path) -> dict[Any, Any]:
         raise UserError(f"There is no settings file {path}. Check the path and the current folder.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a settings file.")
-    text = charset_normalizer.from_bytes(path.read_bytes()).best()
-    if text is None:
-        raise UserError(f"{path} is not text. Save it as UTF-8.")
-    return parse_yaml(str(text).replace("\N{NO-BREAK SPACE}", " "), str(path))
+    from bs4 import UnicodeDammit
+
+    # After a byte-order mark, the first of these that fits. A guess would misread short files.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "gb18030", "cp1252"])
+    return parse_yaml((text.unicode_markup or "").replace("\N{NO-BREAK SPACE}", " "), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> dict[Any, Any]:
