@@ -20,6 +20,9 @@ OLDEST_PADDLE = "2.6.2"
 REQUIREMENTS = {CPU_BUILD: f"{CPU_BUILD}==3.3.*", GPU_BUILD: f"{GPU_BUILD}>={OLDEST_PADDLE},<4"}
 PADDLE_INSTALL_PAGE = "https://www.paddlepaddle.org.cn/en/install/quick"
 
+DEVICE_FORMS = "auto, cpu, gpu or gpu:N; for several, gpu:0,1,... or cpu:COUNT"
+DEVICE_PATTERN = r"^(auto|cpu(:[1-9]\d{0,2})?|gpu(:\d+(,\d+)*)?)$"
+
 # A CPU core needs some 10 ms for this many; well below, a GPU's time goes on launching kernels.
 # An estimate: it has not been measured on a GPU.
 GPU_WORTHWHILE_FLOPS = 1e9
@@ -32,17 +35,31 @@ _GRADIENT_OF_SQUARED_SUM = [[-74.0, 108.0], [-100.0, 144.0], [-126.0, 180.0]]
 
 
 def choose_device(requested: str, update_flops: float) -> tuple[str, str]:
-    """Paddle's name for the device to learn on, and a short reason for the choice."""
-    if requested == "cpu":
+    """Paddle's name for the device of the run's own process, and a short reason for the choice."""
+    if requested in ("cpu", "cpu:1"):
         return "cpu", "as asked"
+    if ranks := rank_devices(requested):
+        _require_usable_ranks(requested, ranks)
+        return "cpu", f"acting; {len(ranks)} ranks learn on {requested}, as asked"
     if requested == "auto":
         return _choose_by_size(update_flops)
     index = _gpu_index(requested)
     if index is None:
-        raise UserError(f"Unknown device '{requested}'. Use auto, cpu, gpu or gpu:N.")
-    if trouble := gpu_trouble(index):
-        raise UserError(f"Cannot use {requested}: {trouble}\nOr pass --device cpu.")
+        raise UserError(f"Unknown device '{requested}'. Use {DEVICE_FORMS}.")
+    _require_usable_gpu(requested, index)
     return f"gpu:{index}", "as asked"
+
+
+def rank_devices(requested: str) -> list[str]:
+    """Each rank's device for `cpu:2` or `gpu:0,1`. One device needs no ranks."""
+    if not re.fullmatch(DEVICE_PATTERN, requested):
+        return []
+    kind, _, numbers = requested.partition(":")
+    if kind == "cpu":
+        ranks = ["cpu"] * int(numbers or 1)
+    else:
+        ranks = [f"gpu:{int(number)}" for number in numbers.split(",") if number]
+    return ranks if len(ranks) > 1 else []
 
 
 def paddle_trouble() -> str | None:
@@ -171,6 +188,27 @@ def install_command(requirement: str) -> str:
 def reinstall_commands(build: str) -> str:
     uninstall = pip_command(f"uninstall -y {CPU_BUILD} {GPU_BUILD}")
     return f"{uninstall}\n{install_command(REQUIREMENTS[build])}"
+
+
+def _require_usable_gpu(requested: str, index: int) -> None:
+    if trouble := gpu_trouble(index):
+        raise UserError(f"Cannot use {requested}: {trouble}\nOr pass --device cpu.")
+
+
+def _require_usable_ranks(requested: str, ranks: list[str]) -> None:
+    import paddle
+
+    cards = [index for index in map(_gpu_index, ranks) if index is not None]
+    if len(set(cards)) < len(cards):
+        raise UserError(f"Cannot use {requested}: it names a card twice. Name each once.")
+    for index in cards:
+        _require_usable_gpu(requested, index)
+    library = "NCCL" if cards else "Gloo"
+    if sys.platform != "linux" or not hasattr(paddle.base.core, f"ProcessGroup{library}"):
+        raise UserError(
+            f"Cannot use {requested}: it needs Linux, and a Paddle that was built with {library}. "
+            "Use one device."
+        )
 
 
 def _choose_by_size(update_flops: float) -> tuple[str, str]:

@@ -16,6 +16,18 @@ class WriteError(UserError):
     """A file could not be written. What stood in its place is untouched."""
 
 
+class HaltError(UserError):
+    """Training cannot go on, but the learner is whole and can be saved."""
+
+
+class StoppedError(Exception):
+    """Leaves a rollout or an evaluation that a signal has made pointless."""
+
+
+class RankError(UserError):
+    """A rank of the data-parallel learner died, hangs or raised."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)

@@ -29,7 +29,7 @@ class Chunk:
     age: np.ndarray  # Steps since the episode began.
     extras: Columns = dataclasses.field(default_factory=dict)  # Such as the recurrent state.
     episodes: list[Episode] = dataclasses.field(default_factory=list)  # Those that finished.
-    policy_version: int = 0
+    first_stream: int = 0  # Where these N streams begin among all of the run's.
 
     @property
     def steps(self) -> int:

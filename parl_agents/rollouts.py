@@ -1,19 +1,17 @@
 """Plays whole episodes in all copies of a team's environment, in lockstep."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from parl_agents.acting.team import Actor, TeamActing
 from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.replay.episodes import slot_type
 from parl_agents.seeding import Purpose, borrowed_globals, generator
 from parl_agents.teams.base import Ending, Teams
-
-if TYPE_CHECKING:
-    from parl_agents.agents.team import Actor, TeamAgent
 
 LONGEST_EPISODE = 10_000  # Where the environment names no limit, an episode is cut here.
 _MAX_CRASHES = 5  # Of one episode.
@@ -31,7 +29,7 @@ class TeamEpisode(NamedTuple):
 
 
 def rollout(
-    agent: "TeamAgent",
+    agent: TeamActing,
     teams: Teams,
     seeds: Sequence[int],
     before_step: Callable[[], None] = lambda: None,
@@ -48,7 +46,7 @@ def rollout(
 
 
 def evaluation_rollout(
-    agent: "TeamAgent",
+    agent: TeamActing,
     teams: Teams,
     seeds: Sequence[int],
     before_step: Callable[[], None] = lambda: None,
@@ -65,7 +63,7 @@ def evaluation_rollout(
 
 
 def play(
-    new_actor: Callable[[], "Actor"],
+    new_actor: Callable[[], Actor],
     teams: Teams,
     seeds: Sequence[int],
     before_step: Callable[[], None] = lambda: None,
@@ -85,7 +83,7 @@ def play(
 
 
 def _play_round(
-    act: "Actor", teams: Teams, seeds: Sequence[int], before_step: Callable[[], None]
+    act: Actor, teams: Teams, seeds: Sequence[int], before_step: Callable[[], None]
 ) -> dict[int, TeamEpisode]:
     limit = teams.episode_limit or LONGEST_EPISODE
     slots = np.zeros((min(limit + 1, 64), len(teams)), slot_type(teams.spaces))  # [T + 1, K]

@@ -20,6 +20,10 @@ Columns = dict[str, np.ndarray]
 MASK_KEY = "action_mask"
 
 
+def rows_of(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
 class Leaf(msgspec.Struct, frozen=True, dict=True):
     """One array of an observation."""
 

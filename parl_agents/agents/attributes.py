@@ -33,6 +33,11 @@ class Attributes:
             "left_out": [name for name, value in changed.items() if isinstance(value, _CONTAINERS)],
         }
 
+    def values(self) -> dict[str, Any]:
+        """Copies of all that could be state, changed or not."""
+        entries = ((name, holder[key]) for name, holder, key in self._entries())
+        return {name: _snapshot(value) for name, value in entries if isinstance(value, _SAVED)}
+
     def load_state_dict(self, state: dict[str, Any]) -> set[tuple[int, str]]:
         """Returns where the restored values lie, as the compiler names places."""
         holders, places = dict(self._holders()), set()

@@ -13,11 +13,12 @@ import paddle
 from parl_agents.agents.attributes import Attributes
 from parl_agents.algorithms import Algorithm
 from parl_agents.algorithms.optimizers import Optimizer
-from parl_agents.compile import Update
+from parl_agents.compile import Function, Update
 from parl_agents.compile.eager import to_array
 from parl_agents.console import say
 from parl_agents.errors import NonFiniteError, UserError
 from parl_agents.models.base import load_weights, weights_of
+from parl_agents.onnx_session import Portable
 from parl_agents.parl_seam import base_class
 from parl_agents.runs.state_file import read_state, write_state
 from parl_agents.schedules import Schedule
@@ -39,6 +40,7 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
     spaces: Any
     first_action = 0
     policy_outputs: list[str]  # What an exported policy returns.
+    _policy: Function
     _update: Update
 
     def __init__(
@@ -110,6 +112,20 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self.alg.set_weights(weights)
 
+    def policy_state(self) -> dict[str, Any]:
+        """All that another agent of the same build needs in order to act as this one does."""
+        return {"weights": self.get_weights(), "attributes": self._attributes.state_dict()}
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        self.set_weights(state["weights"])
+        self._attributes.load_state_dict(state["attributes"])
+
+    def portable_policy(self, example: Columns) -> Portable | None:
+        """The policy, in eval mode and for inputs like these, as a graph that needs no Paddle."""
+        with self.evaluating():
+            program = self._policy.program(example)
+        return program.portable if program else None
+
     def save(self, save_path: str | Path, model: paddle.nn.Layer | None = None) -> None:
         """Save the whole agent or, given one, only that model's weights."""
         state = self.state_dict() if model is None else {"layers": {"model": weights_of(model)}}
@@ -127,7 +143,7 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         return {
             "layers": {k: weights_of(v) for k, v in members if isinstance(v, paddle.nn.Layer)},
             "attributes": self._attributes.state_dict(),
-            "optimizer": self._renamed(optimizer_state(self.alg.optimizer), True),
+            "optimizer": self.saved_optimizer(),
             "rng": self.rng.bit_generator.state,
             "steps": self.steps,
         }
@@ -141,9 +157,25 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         self._restored_places = self._attributes.load_state_dict(state["attributes"])
         if left_out := state["attributes"]["left_out"]:
             say(f"Not restored, since only numbers, arrays and tensors are: {', '.join(left_out)}.")
-        self.alg.optimizer.set_state_dict(self._renamed(state["optimizer"], False))
+        self.restore_optimizer(state["optimizer"])
         self.rng.bit_generator.state = state["rng"]
         self.steps = state["steps"]
+
+    def saved_optimizer(self) -> dict[str, Any]:
+        self._update.fetch_optimizer()
+        return self._renamed(optimizer_state(self.alg.optimizer), True)
+
+    def restore_optimizer(self, state: dict[str, Any]) -> None:
+        self.alg.optimizer.set_state_dict(self._renamed(state, False))
+
+    @contextlib.contextmanager
+    def updating_with(self, update: Update) -> Iterator[None]:
+        """For a while, `update` takes the optimiser's steps."""
+        own, self._update = self._update, update
+        try:
+            yield
+        finally:
+            own.compiled, self._update = update.compiled, own
 
     def _finite_loss(self, outputs: dict[str, Any]) -> float:
         loss = to_array(outputs["loss"]).item()

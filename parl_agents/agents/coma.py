@@ -47,7 +47,7 @@ class COMAAgent(TeamAgent):
 
         steps = self._update.eagerly(batch, critic_targets)
         q, statistics = self._fit_critic(steps, batch["widths"])
-        epsilon = np.array([self._acted_epsilon], np.float32)
+        epsilon = np.array([self.acted_epsilon], np.float32)
         outputs = super()._learn(batch | {"q": q, "epsilon": epsilon})
         return outputs | statistics | {"agent_grad_norm": outputs["grad_norm"]}
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import paddle
 
+from parl_agents.acting.dqn import DQNActing
 from parl_agents.agents import deployment
 from parl_agents.agents.base import Agent
-from parl_agents.agents.inputs import Inputs, rows_of
+from parl_agents.agents.inputs import Inputs
 from parl_agents.algorithms import DQN
 from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile import Function, Update
@@ -34,7 +35,7 @@ def size_of_input(model: paddle.nn.Layer, name: str) -> int:
     return getattr(model, f"{name}_size", 0) if takes_it else 0
 
 
-class DQNAgent(Agent):
+class DQNAgent(DQNActing, Agent):
     """Acts epsilon-greedily and learns, compiled where it can.
 
     With `spaces`, it takes observations as the environment gives them. Without, it hands them to
@@ -64,7 +65,6 @@ class DQNAgent(Agent):
         super().__init__(algorithm, seed, epsilon)
         self.spaces = spaces
         self.epsilon_hold_steps = epsilon_hold_steps
-        self._draws: np.ndarray = np.zeros(0)  # They decided each stream's last action.
         self.state_size: int = size_of_input(algorithm.model, "state")
         self._noise_size: int = size_of_input(algorithm.model, "noise")
         self.first_action = spaces.first_action if spaces else 0
@@ -72,7 +72,7 @@ class DQNAgent(Agent):
         self._inputs = Inputs(spaces, self.probe)
         self._normalizes = normalize_observations
         self._memory: np.ndarray | None = None
-        self._policy = Function(algorithm.policy, algorithm.model, "Acting", compile)
+        self._policy: Function = Function(algorithm.policy, algorithm.model, "Acting", compile)
         self._update = Update(algorithm, compile)
         self._mirror = Mirror()
         if overrides_learn(type(algorithm)):
@@ -115,19 +115,6 @@ class DQNAgent(Agent):
     def reset(self) -> None:
         """Clear a recurrent agent's memory. Call it when an episode starts."""
         self._memory = None
-
-    def act(
-        self, columns: Columns, state: np.ndarray | None, explore: bool
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Actions [N] for raw columns, and a recurrent agent's next state (None is all zeros)."""
-        columns = self._with_state(columns, state)
-        if explore and self._noise_size:
-            columns = {**columns, "noise": self._noise(rows_of(columns))}
-        outputs = self._policy(columns)
-        actions = outputs["action"] + self.first_action
-        if explore:
-            self._explore(actions, outputs["q"].shape[1], columns.get("mask"))
-        return actions, outputs["next_state"].copy() if self.state_size else None
 
     def learn(
         self,
@@ -236,32 +223,6 @@ class DQNAgent(Agent):
         action, reward, terminal = (x.unsqueeze(1) for x in (batch.action, batch.reward, terminal))
         loss = self.alg.learn(batch.obs, action, reward, batch.next_obs, terminal)
         return {"loss": 0.0 if loss is None else loss[0] if isinstance(loss, tuple) else loss}
-
-    def _noise(self, rows: int) -> np.ndarray:
-        return self.rng.standard_normal((rows, self._noise_size), np.float32)
-
-    def _explore(self, actions: np.ndarray, n_actions: int, mask: np.ndarray | None) -> None:
-        epsilon = self.epsilon
-        self.steps += len(actions)
-        draws = self.rng.random(len(actions))
-        if self.epsilon_hold_steps > 1 and len(self._draws) == len(draws):
-            # A held draw is still uniform, so epsilon stays the share of random actions.
-            held = self.rng.random(len(draws)) * self.epsilon_hold_steps >= 1
-            draws[held] = self._draws[held]
-        self._draws = draws
-        for row, draw in enumerate(draws.tolist()):
-            if draw < epsilon:  # Then draw / epsilon is uniform again, and picks the action.
-                legal = range(n_actions) if mask is None else np.flatnonzero(mask[row])
-                actions[row] = legal[int(draw / epsilon * len(legal))] + self.first_action
-
-    def _with_state(self, columns: Columns, state: np.ndarray | None) -> Columns:
-        if not self.state_size:
-            return columns
-        if state is None:
-            state = np.zeros((rows_of(columns), self.state_size), np.float32)
-        elif len(state) != rows_of(columns):
-            raise UserError("The number of observations changed. Call agent.reset() first.")
-        return {**columns, "state": state}
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
         columns, single = self._inputs.observations(obs, mask)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from parl_agents.errors import NonFiniteError, UserError
-from parl_agents.spaces import Columns, Spaces, mask_inside
+from parl_agents.spaces import Columns, Spaces, mask_inside, rows_of
 
 _ZERO = np.float32(0)
 
@@ -107,10 +107,6 @@ class Inputs:
                 self._actions = range(values.shape[1])
                 return single
         raise UserError(f"The model cannot take observations of shape {array.shape}: {failure}")
-
-
-def rows_of(columns: Columns) -> int:
-    return len(next(iter(columns.values())))
 
 
 def _floats(values: Any, name: str) -> np.ndarray:

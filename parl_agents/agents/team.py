@@ -1,10 +1,11 @@
 """The Agent of a team. K is the copies of the environment, N the agents, A the actions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from parl_agents.acting.team import TeamActing
 from parl_agents.agents.base import Agent
 from parl_agents.agents.host import keep_freed_memory, one_blas_thread
 from parl_agents.algorithms import COMA
@@ -17,10 +18,8 @@ from parl_agents.schedules import Schedule
 from parl_agents.spaces import Columns
 from parl_agents.teams.base import TeamSpaces
 
-Actor = Callable[[np.ndarray, np.ndarray], np.ndarray]  # [K, N, O], [K, N, A] -> [K, N]
 
-
-class TeamAgent(Agent):
+class TeamAgent(TeamActing, Agent):
     """Acts for all agents of all copies in one call, and learns from whole episodes.
 
     The network's inputs are an observation, then the agent's last action and its number, each
@@ -52,11 +51,13 @@ class TeamAgent(Agent):
         super().__init__(algorithm, seed, epsilon)
         self.spaces = spaces
         self.policy_outputs = ["action", "q"] + ["next_memory"] * bool(memory_size(algorithm.model))
+        self._one_hots = list(algorithm.preprocess.one_hots)
+        self._memory_size = memory_size(algorithm.model)
         self._normalizes = normalize_observations
-        self._policy = Function(algorithm.policy, algorithm.model, "Acting", compile)
+        self._policy: Function = Function(algorithm.policy, algorithm.model, "Acting", compile)
         self._update = Update(algorithm, enabled=False)  # Each batch has a shape of its own.
         self._carried: Columns = {}
-        self._acted_epsilon = self.epsilon
+        self.acted_epsilon = self.epsilon
         keep_freed_memory()
 
     def sample(self, obs: Any, mask: Any = None) -> np.ndarray:
@@ -80,31 +81,12 @@ class TeamAgent(Agent):
         """Clear the agents' memory and last actions. Call it when an episode starts."""
         self._carried = {}
 
-    def actor(self, copies: int, epsilon: float | None, rng: np.random.Generator) -> Actor:
-        """Acts from the start of `copies` episodes, with its own memory. None is greedy."""
-        carried = self.example_inputs(copies * self.spaces.n_agents)
-        return lambda obs, mask: self._act(carried, obs, mask, epsilon, rng)
-
-    def example_inputs(self, rows: int) -> Columns:
-        """The policy's inputs at an episode's start, for rows of agents in team order."""
-        spaces, one_hots = self.spaces, self.alg.preprocess.one_hots
-        indices = {"last_action": np.full(rows, -1), "agent_id": np.arange(rows) % spaces.n_agents}
-        columns = {
-            "obs": np.zeros((rows, spaces.obs_size), np.float32),
-            "mask": np.ones((rows, spaces.n_actions), bool),
-            **{name: indices[name].astype(np.int64) for name in one_hots},
-        }
-        if size := memory_size(self.alg.model):
-            columns["memory"] = np.zeros((rows, size), np.float32)
-        return columns
-
     def probe(self) -> np.ndarray:
         """One team's values for empty observations, eagerly, so that it leaves no trace."""
         with self.evaluating():
             return self._policy.eagerly(self.example_inputs(self.spaces.n_agents))["q"]
 
     def observe(self, episodes: Sequence[np.ndarray]) -> None:
-        """Take these episodes' slots into the observation statistics, if there are any."""
         for name in ("obs", "state") if self._normalizes else ():
             seen = np.concatenate([slots[name] for slots in episodes])
             getattr(self.alg.preprocess, name).observe(seen)
@@ -128,28 +110,6 @@ class TeamAgent(Agent):
 
     def _learn(self, batch: Columns) -> dict[str, Any]:
         return self._update.step_eagerly(self.alg.learn, batch, copy=False)
-
-    def _act(
-        self,
-        carried: Columns,
-        obs: np.ndarray,
-        mask: np.ndarray,
-        epsilon: float | None,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        columns = carried | {
-            "obs": obs.reshape(-1, obs.shape[2]),
-            "mask": mask.reshape(-1, mask.shape[2]),
-        }
-        if epsilon is not None:
-            noise = rng.standard_exponential(columns["mask"].shape, np.float32) + np.float32(1e-30)
-            columns |= {"noise": noise, "epsilon": np.array([epsilon], np.float32)}
-            self._acted_epsilon = epsilon
-        outputs = self._policy(columns)
-        for name, output in (("last_action", "action"), ("memory", "next_memory")):
-            if name in carried:
-                carried[name][...] = outputs[output]
-        return outputs["action"].reshape(obs.shape[:2]).copy()
 
     def _answer(self, obs: Any, mask: Any, epsilon: float | None) -> np.ndarray:
         obs, mask, shape = self._checked(obs, mask)

@@ -57,7 +57,7 @@ class Function:
 
     def __call__(self, columns: Columns) -> Columns:
         """The outputs, which may lie in buffers that the next call overwrites."""
-        program = self._program(columns)
+        program = self.program(columns)
         if program:
             return program.run(columns)
         self._tell()
@@ -86,7 +86,8 @@ class Function:
     def _trial(self, program: Program, columns: Columns) -> Columns:
         return program.run(columns)
 
-    def _program(self, columns: Columns) -> Program | None:
+    def program(self, columns: Columns) -> Program | None:
+        """The graph for inputs of these shapes, or None if they run eagerly."""
         if not self._enabled:
             return None
         key = tuple([(name, array.shape, array.dtype) for name, array in columns.items()])
@@ -183,7 +184,7 @@ class Update(Function):
             self._variants.clear()
         program = self._last
         if not (follows and program and "updates" not in program.watched_names):
-            program = self._last = self._program(columns)
+            program = self._last = self.program(columns)
         if program is None:
             return self.step_eagerly(self._algorithm.update, columns)
         outputs = program.run(columns)
@@ -196,6 +197,9 @@ class Update(Function):
         norm = getattr(self._algorithm.optimizer, "grad_norm", None)
         outputs = outputs if norm is None else {**outputs, "grad_norm": norm}
         return {k: v.detach() if isinstance(v, paddle.Tensor) else v for k, v in outputs.items()}
+
+    def fetch_optimizer(self) -> None:
+        """Bring the optimiser's state up to date, if its steps are taken in another process."""
 
     def stay_eager(self, reason: str) -> None:
         if self._enabled:

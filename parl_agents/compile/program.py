@@ -15,6 +15,7 @@ from parl_agents.algorithms.optimizers import Optimizer, Tensors
 from parl_agents.compile.graph import Graph, UntraceableError, Value
 from parl_agents.compile.python_state import Place, PythonState, is_number
 from parl_agents.compile.trace import HOOKED_PARAMETERS, numpy_type, trace
+from parl_agents.onnx_session import Portable, bind, load_session
 from parl_agents.spaces import Columns
 
 TensorFunction = Callable[[Tensors], Tensors]
@@ -29,14 +30,8 @@ def view(tensor: paddle.Tensor) -> np.ndarray:
 
 
 def open_session(model: onnx.ModelProto, threads: int = 1) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        return load_session(model.SerializeToString(), threads)
     except Exception as error:
         raise UntraceableError(f"is refused by ONNX Runtime ({str(error)[:160]})") from error
 
@@ -65,6 +60,7 @@ class Program:
     ) -> None:
         self._optimizer = optimizer
         self._graph = Graph()
+        self._columns = list(example)
         self._memory: dict[str, np.ndarray] = {}
         self.state = PythonState(function, *([optimizer.transform] if optimizer else []))
         self.watched_names = frozenset(self.state.keys)
@@ -186,16 +182,14 @@ class Program:
         weights = sum(math.prod(tensor.shape) for tensor in self._tensors)
         threads = min(_usable_cores(), 8) if weights >= _THREADED_FROM_WEIGHTS else 1
         self._session = open_session(model, threads)
-        self._binding = self._session.io_binding()
         for name, value in named.items():
             self._memory.setdefault(name, np.zeros(value.shape, value.dtype))
-        for ends, bind in (
-            (model.graph.input, self._binding.bind_input),
-            (model.graph.output, self._binding.bind_output),
-        ):
-            for end in ends:
-                array = self._memory[end.name]
-                bind(end.name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        self._binding = bind(self._session, self._memory)
+        if not self._optimizer:
+            used = (end.name for end in model.graph.input if end.name not in self._columns)
+            weights_in_use = {name: self._memory[name] for name in used}
+            buffers = {k: self._memory[k] for k in (*self._columns, *named)}
+            self.portable = Portable(model.SerializeToString(), buffers, weights_in_use)
         self.outputs = {name: self._memory[f"out/{name}"] for name in self._reported}
         self.gradient: Any = self._memory.get("out/optimizer/gradient")
         del self._graph

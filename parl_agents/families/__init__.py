@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
+from parl_agents.acting.base import Source
 from parl_agents.experience import Episode
 from parl_agents.parts import Parts
 
@@ -28,7 +29,7 @@ class Examiner(Protocol):
 
 
 class Assembly(NamedTuple):
-    source: Any
+    source: Source
     learner: "Learner"
     examiner: Examiner
     device: str  # With the reason for it.

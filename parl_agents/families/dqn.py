@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from parl_agents.devices import choose_device
+from parl_agents.acting.step_source import LocalSource
+from parl_agents.actors.crew import hire
+from parl_agents.actors.players import DQNPlayer
+from parl_agents.actors.source import ActorSource
+from parl_agents.devices import choose_device, rank_devices
 from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
@@ -19,7 +23,6 @@ from parl_agents.parts import Parts, own_parts
 from parl_agents.runs.gif import GifRecorder
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.spaces import Spaces
-from parl_agents.training.source import LocalSource
 
 if TYPE_CHECKING:
     from parl_agents.agents.dqn import DQNAgent
@@ -31,30 +34,37 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     assert isinstance(config, DQNConfig)
     if config.env.startswith(("battle/", "sc2/", "game/")):
         raise UserError(f"{config.env} has a team of agents. Use: parl-agents train qmix")
-    envs = EnvGroup(_maker(config, plan.parts.env, config.env_kwargs), config.num_envs)
+    copies = 1 if config.actors else config.num_envs
+    envs = EnvGroup(_maker(config, plan.parts.env, config.env_kwargs), copies)
     cleanup.callback(envs.close)
     envs.check()
     if start := plan.start():
         _require_same_spaces(msgspec.convert(start["spaces"], Spaces), envs.spaces)
+    crew = hire(config, cleanup)
 
     from parl_agents.agents.build import build_agent, probe_model
     from parl_agents.agents.fit import fit_to_algorithm, fit_to_classes
+    from parl_agents.ranks.spread import on_ranks
     from parl_agents.training.dqn_learner import DQNLearner
 
     config = fit_to_classes(config, plan.parts, plan.chosen)
     agent = build_agent(config, envs.spaces, plan.parts)
     config = plan.config = agent.config = fit_to_algorithm(config, agent.alg, plan.chosen)
     device, reason = choose_device(config.device, probe_model(agent, config))
-    if "algorithm" in own_parts(config):
+    if "algorithm" in own_parts(config) or (config.model and rank_devices(config.device)):
         _rehearse(config, envs, plan.parts)
     if device != "cpu":
         agent = build_agent(config, envs.spaces, plan.parts, device)
+    cleanup.enter_context(on_ranks(agent, build_agent, plan.parts))
     if start and not plan.checkpoint:
         agent.start_from(start["agent"])
     source, learner = LocalSource(envs, agent, config.seed), DQNLearner(agent, config)
     if not plan.checkpoint:
         learner.replay.allocate(*source.example_slot())
     examiner = _Examiner(agent, source, config, cleanup)
+    if crew:
+        actors = ActorSource(crew, DQNPlayer(agent, plan.parts.env), agent, plan.parts)
+        return Assembly(actors, learner, examiner, f"{device} ({reason})")
     return Assembly(source, learner, examiner, f"{device} ({reason})")
 
 
@@ -109,7 +119,8 @@ class _Examiner:
             self._envs = evaluation_envs(self._source.envs.maker, self._config.eval_episodes)
             self._cleanup.callback(self._envs.close)
         played = play(self._agent, self._envs, seeds, self._config.eval_max_steps, before_step)
-        if self._envs.envs[0].unwrapped is self._source.envs.envs[0].unwrapped:
+        is_shared = self._envs.envs[0].unwrapped is self._source.envs.envs[0].unwrapped
+        if is_shared and not self._config.actors:
             self._source.rebuild()  # There is only one object, and it was in a training episode.
         return played
 
@@ -124,17 +135,21 @@ def _maker(config: DQNConfig, env: Any, kwargs: dict[str, Any]) -> EnvMaker:
 def _rehearse(config: DQNConfig, envs: EnvGroup, parts: Parts) -> None:
     """One update of a throw-away agent, so that a fault in the user's loss shows at once."""
     from parl_agents.agents.build import build_agent
+    from parl_agents.ranks.spread import trying_shards
     from parl_agents.training.dqn_learner import DQNLearner
 
     room = config.num_envs * (config.frame_stack + config.burn_in + 8)
-    config = msgspec.structs.replace(config, compile=False, buffer_size=room)
+    config = msgspec.structs.replace(
+        config, compile=False, buffer_size=room, actors=0, num_envs=len(envs)
+    )
     agent = build_agent(
         config, envs.spaces, dataclasses.replace(parts, model=copy.deepcopy(parts.model))
     )
     source, replay = LocalSource(envs, agent, config.seed), DQNLearner(agent, config).replay
     source.start()
     replay.add(source.collect(2 * config.num_envs, lambda: False))
-    agent.update_from(replay, config.batch_size, updates=1)
+    with trying_shards(agent):
+        agent.update_from(replay, config.batch_size, updates=1)
 
 
 def _require_plain_fit(agent: "DQNAgent", found: Spaces) -> None:

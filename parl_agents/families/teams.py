@@ -9,6 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from parl_agents.acting.base import Source
+from parl_agents.acting.team_source import TeamSource
+from parl_agents.actors.crew import hire
+from parl_agents.actors.players import TeamPlayer
+from parl_agents.actors.source import ActorSource
 from parl_agents.devices import choose_device
 from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
@@ -22,7 +27,6 @@ from parl_agents.settings.team_schema import TeamConfig
 from parl_agents.teams.base import Teams, TeamSpaces
 from parl_agents.teams.make import make_teams
 from parl_agents.teams.random_actor import random_actor
-from parl_agents.training.team_source import TeamSource
 
 if TYPE_CHECKING:
     from parl_agents.agents.team import TeamAgent
@@ -34,7 +38,8 @@ _SIMULATED_COPIES = 64
 def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     config = plan.config
     assert isinstance(config, TeamConfig)
-    teams = open_teams(config, plan.parts.env, config.env_kwargs, config.num_envs, cleanup)
+    copies = 1 if config.actors else config.num_envs
+    teams = open_teams(config, plan.parts.env, config.env_kwargs, copies, cleanup)
     if (start := plan.start()) and "spaces" in start:  # PyMARL's weights come without them.
         require_same_spaces(msgspec.convert(start["spaces"], TeamSpaces), teams.spaces)
     # A random episode shows the environment's faults, and what it reports, before Paddle loads.
@@ -46,8 +51,10 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     slots = (teams.episode_limit or trial.length) + 1
     if not plan.checkpoint:
         _require_room(config, teams.spaces, slots)
+    crew = hire(config, cleanup)
 
     from parl_agents.agents.build_team import build_agent, fit_to_classes, probe
+    from parl_agents.ranks.spread import on_ranks
     from parl_agents.training.team_learner import TeamLearner
 
     agent = build_agent(config, teams.spaces, plan.parts)
@@ -57,13 +64,17 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
         _rehearse(config, teams.spaces, plan.parts, trial.slots)
     if device != "cpu":
         agent = build_agent(config, teams.spaces, plan.parts, device)
+    cleanup.enter_context(on_ranks(agent, build_agent, plan.parts))
     if start and not plan.checkpoint:
         agent.start_from(start["agent"])
     examined = teams
     if is_simulated(plan.parts.env):
         count = min(config.check_episodes, _SIMULATED_COPIES)
         examined = open_teams(config, plan.parts.env, config.env_kwargs, count, cleanup)
-    source, learner = TeamSource(teams, agent, config.seed), TeamLearner(agent, config)
+    source: Source = TeamSource(teams, agent, config.seed)
+    if crew:
+        source = ActorSource(crew, TeamPlayer(agent, plan.parts.env), agent, plan.parts)
+    learner = TeamLearner(agent, config)
     return Assembly(source, learner, Examiner(agent, examined), f"{device} ({reason})")
 
 
@@ -166,7 +177,10 @@ def _require_room(config: TeamConfig, spaces: TeamSpaces, slots: int) -> None:
 def _rehearse(config: TeamConfig, spaces: TeamSpaces, parts: Parts, slots: Any) -> None:
     """One update of a throw-away agent, so that a fault in the user's code shows at once."""
     from parl_agents.agents.build_team import build_agent
+    from parl_agents.ranks.spread import trying_shards
 
     copies = {name: copy.deepcopy(getattr(parts, name)) for name in ("model", "mixer")}
     config = msgspec.structs.replace(config, compile=False)
-    build_agent(config, spaces, dataclasses.replace(parts, **copies)).learn(pack([slots, slots]))
+    agent = build_agent(config, spaces, dataclasses.replace(parts, **copies))
+    with trying_shards(agent):
+        agent.learn(pack([slots, slots[: len(slots) // 2 + 1]]))

@@ -1,4 +1,4 @@
-"""A fresh Python on this machine, reached through two pipes. It opens no port, and forks nothing."""
+"""A fresh Python on this machine, reached through two pipes. It opens no port."""
 
 import contextlib
 import json

@@ -64,8 +64,9 @@ class Ring:
 
     def _write(self, chunk: Chunk, steps: slice) -> list[np.ndarray]:
         columns, age = self.columns, chunk.age[steps]
-        rows = self.heads + np.cumsum(age == 0, axis=0) + np.arange(len(age))[:, None]
-        slots = self.ahead(np.arange(self.streams), rows)  # [T, N]
+        streams = np.arange(age.shape[1]) + chunk.first_stream
+        rows = self.heads[streams] + np.cumsum(age == 0, axis=0) + np.arange(len(age))[:, None]
+        slots = self.ahead(streams, rows)  # [T, N]
         following = self.ahead(slots, 1)
         for name, array in chunk.next_obs.items():
             columns[name][following] = array[steps]
@@ -80,8 +81,8 @@ class Ring:
         for flags in (columns["is_step"], columns["drawable"]):
             flags[following] = False
             flags[slots] = True
-        self.heads = rows[-1] + 1
-        self.filled = min(int(self.heads.max()) + 1, self.rows) * self.streams
+        self.heads[streams] = rows[-1] + 1
+        self.filled = max(self.filled, min(int(rows[-1].max()) + 2, self.rows) * self.streams)
         if not self.lookback:
             return [slots, following]
         orphaned = self.ahead(following[-1], np.arange(1, self.lookback + 1)[:, None])

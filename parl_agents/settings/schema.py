@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 from msgspec import Meta
 
+from parl_agents.devices import DEVICE_FORMS, DEVICE_PATTERN
 from parl_agents.errors import UserError
 
 _LARGE = 10**15
@@ -39,13 +40,17 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     FAMILY: ClassVar[str]  # Its module in parl_agents.families, and its file of presets.
     # A setting on the left has an effect only if the one on the right is on.
-    NEEDS: ClassVar[dict[str, str]] = {}
+    NEEDS: ClassVar[dict[str, str]] = {
+        "lr_decay_steps": "lr_end",
+        **dict.fromkeys(("cluster", "synchronous", "actor_timeout_seconds"), "actors"),
+    }
     TARGET_SYNCS: ClassVar[tuple[str, ...]] = ()  # Choosing one of them turns the others off.
     # These do not alter what is learned, so a resumed run may change them.
     RESUMABLE: ClassVar[tuple[str, ...]] = (
         "steps", "device", "compile", "eval_every_steps", "eval_episodes", "eval_max_steps",
         "stop_when_solved", "target_return", "stop_on_last_episodes", "log_every_steps",
         "checkpoint_every_steps", "checkpoint_every_seconds", "check_episodes", "quiet",
+        "cluster", "actor_timeout_seconds",
     )  # fmt: skip
 
     algorithm: Annotated[str, about("a built-in one, or your subclass as FILE.py:Class")] = "dqn"
@@ -56,10 +61,18 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     seed: Annotated[int, count("the source of all randomness", 0, 2**63 - 1)] = 0
     steps: Annotated[int, count("the total of environment steps, over all copies")] = 200_000
     num_envs: Annotated[int, count("copies of the environment", most=4096)] = 1
-    device: Annotated[str, about("auto, cpu, gpu or gpu:N", pattern=r"^(auto|cpu|gpu(:\d+)?)$")] = (
-        "auto"
-    )
+    device: Annotated[str, about(DEVICE_FORMS, pattern=DEVICE_PATTERN)] = "auto"
     compile: Annotated[bool, about("run on ONNX Runtime where possible")] = True
+
+    actors: Annotated[int, count("processes that collect, each with num_envs copies", 0, 10**4)] = 0
+    cluster: (
+        Annotated[str, about("HOST:PORT of an xparl master, for the actors", pattern=r"^\S+:\d+$")]
+        | None
+    ) = None
+    synchronous: Annotated[bool, about("take the actors in turn, so that a run repeats")] = False
+    actor_timeout_seconds: Annotated[
+        float, about("replace an actor that is silent this long", gt=0, le=10**6)
+    ] = 120.0
 
     max_episode_steps: Annotated[int, count("cut episodes after this many steps")] | None = None
     normalize_observations: Annotated[bool, about("standardise Box observations")] = False
@@ -127,13 +140,14 @@ class DQNConfig(ReplayConfig, frozen=True, kw_only=True):
 
     FAMILY: ClassVar = "dqn"
     TARGET_SYNCS: ClassVar = ("target_sync_steps", "target_sync_episodes", "target_tau")
-    NEEDS: ClassVar = {
+    NEEDS: ClassVar = RunConfig.NEEDS | {
         "priority_alpha": "prioritized",
         "priority_beta": "prioritized",
         "priority_beta_steps": "prioritized",
         "sequence_length": "recurrent",
         "burn_in": "recurrent",
-        "lr_decay_steps": "lr_end",
+        "actor_steps": "actors",
+        "epsilon_spread": "actors",
     }
 
     frame_stack: Annotated[int, count("newest observations that the model sees", most=256)] = 1
@@ -154,6 +168,7 @@ class DQNConfig(ReplayConfig, frozen=True, kw_only=True):
     td_loss: Annotated[Literal["huber", "squared"], about("huber or squared")] = "huber"
     learning_starts: Annotated[int, count("steps before the first update", 0)] = 1_000
     train_every_steps: Annotated[int, count("steps between rounds of updates")] = 16
+    actor_steps: Annotated[int, count("steps of each copy in an actor's message", most=10**6)] = 16
     updates_per_train: Annotated[int, count("updates in each round", most=10**6)] = 4
 
     target_sync_steps: Annotated[int, count("steps between copies to the target")] | None = 250
@@ -163,6 +178,9 @@ class DQNConfig(ReplayConfig, frozen=True, kw_only=True):
     ) = None
 
     epsilon_hold_steps: Annotated[int, count("mean steps for which a random action is held")] = 1
+    epsilon_spread: Annotated[
+        float, about("the last actor's epsilon is raised to 1 plus this", ge=0, le=100)
+    ] = 0.0
     epsilon_schedule: Annotated[
         Literal["linear", "exponential"], about("linear or exponential")
     ] = "linear"

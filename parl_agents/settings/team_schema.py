@@ -13,7 +13,6 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
     """What IQL, VDN, QMIX, QTRAN and COMA share."""
 
     FAMILY: ClassVar = "teams"
-    NEEDS: ClassVar = {"lr_decay_steps": "lr_end"}
     RESUMABLE: ClassVar = (*ReplayConfig.RESUMABLE, "target_win_rate", "eval_greedy")
 
     env: str = "battle/3m"

@@ -5,12 +5,14 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from parl_agents.acting.base import Source
 from parl_agents.console import say
+from parl_agents.errors import HaltError, StoppedError
 from parl_agents.evaluation import Evaluation
 from parl_agents.experience import Episode
 from parl_agents.runs.folder import RunFolder
@@ -21,7 +23,7 @@ from parl_agents.settings.algorithms import plain_settings
 from parl_agents.settings.schema import RunConfig
 from parl_agents.training.judge import Judge
 from parl_agents.training.progress import Progress
-from parl_agents.training.signals import StoppedError, StopRequest
+from parl_agents.training.signals import StopRequest
 
 if TYPE_CHECKING:
     from parl_agents.training.learner import Learner
@@ -51,7 +53,7 @@ class Loop:
     def __init__(
         self,
         config: RunConfig,
-        source: Any,
+        source: Source,
         learner: "Learner",
         judge: Judge,
         folder: RunFolder,
@@ -62,7 +64,7 @@ class Loop:
         self.learner = learner
         self.judge = judge
         self._config = config
-        self._source = source
+        self.source = source
         self._listener = listener
         self._folder = folder
         self._reviewed_steps = 0
@@ -81,7 +83,7 @@ class Loop:
         """Train until the last step, a solved task or a stop request, and save."""
         config, learner = self._config, self.learner
         if not self._restored:
-            self._source.start()
+            self.source.start()
             self._save()
         self._best_return = self._stored_best_return()
         with contextlib.ExitStack() as cleanup:
@@ -90,11 +92,11 @@ class Loop:
             quiet = config.quiet or self._listener.shows_progress
             progress = Progress(learner.steps, config.steps, quiet)
             cleanup.callback(progress.close)
-            with contextlib.suppress(StoppedError):
+            with contextlib.suppress(StoppedError), self._saving_on_halt():
                 self._listener.started(self)
                 self._review(progress)  # A stop may have cut the last one short.
                 while learner.steps < config.steps and not self._solved and not self.stop():
-                    chunk = self._source.collect(self._steps_until_event(), self.stop)
+                    chunk = self.source.collect(self._steps_until_event(), self.stop)
                     learner.observe(chunk)
                     self._unlogged += chunk.episodes
                     self._last_returns.extend(map(self.judge.score, chunk.episodes))
@@ -118,7 +120,7 @@ class Loop:
         }
         parts: dict[str, Any] = {
             "learner": self.learner,
-            "source": self._source,
+            "source": self.source,
             "metrics": self.metrics,
         }
         state = {name: part.state_dict() for name, part in parts.items()} | {"loop": loop}
@@ -137,7 +139,15 @@ class Loop:
         if reached is not None and self._config.stop_when_solved and self.judge.target == reached:
             self._solved = True
             say("The run stopped because it was solved. To train on, add --no-stop-when-solved.")
-        self._source.load_state_dict(state["source"])
+        self.source.load_state_dict(state["source"])
+
+    @contextlib.contextmanager
+    def _saving_on_halt(self) -> Iterator[None]:
+        try:
+            yield
+        except HaltError:
+            self._save()
+            raise
 
     def _steps_until_event(self) -> int:
         config, steps = self._config, self.learner.steps
@@ -184,6 +194,7 @@ class Loop:
             row |= {"train_return": result.mean_return, "episode_length": result.mean_length}
             row |= _wins("train_win_rate", result)
             self._unlogged = []
+        row |= self.source.statistics()
         return {k: v for k, v in learner.statistics().items() if k not in row} | row
 
     def _save_is_due(self) -> bool:

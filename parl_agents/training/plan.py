@@ -58,6 +58,7 @@ class Plan:
     def resume_command(self) -> str:
         assert self.folder
         words = _resume_words(self.folder, self.config)
+        words += ["--cluster", self.config.cluster] if self.config.cluster else []
         return shell_line([*words, *part_flags(own_parts(self.config))])
 
 
@@ -141,9 +142,12 @@ def _resumed_run(
     stored = stored_config(checkpoint) if checkpoint else written
     stored = msgspec.structs.replace(stored, **{k: getattr(written, k) for k in own_parts(written)})
     config = amend(
-        amend(stored, msgspec.structs.asdict(written)),
+        # A cluster can run code here, so it is only ever the one that the user names now.
+        amend(stored, msgspec.structs.asdict(written) | {"cluster": None}),
         {k: v for k, v in chosen.items() if k not in moved},
     )
+    if config.cluster and not config.actors:
+        raise UserError(f"{folder.path} is a run without actors. Drop cluster, or use --init.")
     done = checkpoint["learner"]["steps"] if checkpoint else 0
     if config.steps < min(done, stored.steps):  # A run may end a little past its own total.
         raise UserError(

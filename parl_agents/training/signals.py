@@ -6,9 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-
-class StoppedError(Exception):
-    """Leaves an evaluation that a signal has made pointless."""
+from parl_agents.errors import StoppedError
 
 
 class StopRequest:

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from parl_agents.console import say
-from parl_agents.errors import NonFiniteError, UserError, WriteError
+from parl_agents.errors import (
+    HaltError,
+    NonFiniteError,
+    RankError,
+    StoppedError,
+    UserError,
+    WriteError,
+)
 from parl_agents.evaluation import Evaluation
 from parl_agents.families import family_of
 from parl_agents.parts import Parts
@@ -15,7 +22,6 @@ from parl_agents.seeding import seed_globals
 from parl_agents.training.judge import Judge
 from parl_agents.training.loop import Listener, Loop
 from parl_agents.training.plan import Plan, make_plan
-from parl_agents.training.signals import StoppedError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +66,7 @@ def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> 
         raise UserError("stop_on_last_episodes needs a return to reach. Set target_return.")
     if not config.quiet:
         say(f"{config.algorithm} on {config.env}, seed {config.seed}. Device: {device}.")
+    source.connect(plan.checkpoint["source"] if plan.resumes and plan.checkpoint else None)
     folder = plan.claim_folder(cleanup)
     loop = Loop(config, source, learner, judge, folder, listener)
     plan.restore(loop)
@@ -72,8 +79,12 @@ def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> 
         raise NonFiniteError(
             f"{error}\nThe last good checkpoint is kept in {folder.path}."
         ) from None
-    except WriteError as error:
-        raise WriteError(f"{error}\nThen go on with:\n  {plan.resume_command()}") from None
+    except RankError as error:
+        raise RankError(
+            f"{error}\nThe last good checkpoint is kept. To go on:\n  {plan.resume_command()}"
+        ) from None
+    except (WriteError, HaltError) as error:
+        raise type(error)(f"{error}\nThen go on with:\n  {plan.resume_command()}") from None
     if trouble := curve.draw(
         folder.curve_path, loop.metrics.rows, config.env, summary["target_return"]
     ):
@@ -106,6 +117,7 @@ def _finish(loop: Loop, plan: Plan, listener: Listener) -> dict[str, Any]:
         "target_return": None if judge.by_wins else judge.target,
         "solved": judge.reaches(played) if played and judge.target is not None else None,
         "backend": agent.backend,
+        **({"actor_restarts": loop.source.restarts} if plan.config.actors else {}),
     }
     if verdict and verdict.win_rate is not None:
         summary["win_rate"] = verdict.win_rate

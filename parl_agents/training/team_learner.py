@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from parl_agents.acting.team_source import Rollout
 from parl_agents.agents.team import TeamAgent
 from parl_agents.console import say
 from parl_agents.replay import EpisodeBuffer
 from parl_agents.schedules import crossings
 from parl_agents.settings.team_schema import TeamConfig
 from parl_agents.training.learner import Learner
-from parl_agents.training.team_source import Rollout
 
 
 class TeamLearner(Learner):

@@ -2,10 +2,12 @@
 
 import array
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from parl_agents.acting.base import Source
+from parl_agents.acting.dqn import DQNActing
 from parl_agents.console import say
 from parl_agents.envs import EnvGroup
 from parl_agents.errors import NonFiniteError
@@ -13,16 +15,13 @@ from parl_agents.experience import Chunk, Episode
 from parl_agents.seeding import Purpose, Seeds, borrowed_globals, global_state, set_global_state
 from parl_agents.spaces import Columns
 
-if TYPE_CHECKING:
-    from parl_agents.agents.dqn import DQNAgent
-
 _CHUNK_BYTES = 1 << 24
 
 
-class LocalSource:
+class LocalSource(Source):
     """Each copy's running episode is kept as its reset seed and its actions, which rebuild it."""
 
-    def __init__(self, envs: EnvGroup, agent: "DQNAgent", seed: int) -> None:
+    def __init__(self, envs: EnvGroup, agent: DQNActing, seed: int) -> None:
         self.envs = envs
         self._agent = agent
         self._seeds = Seeds(seed, Purpose.TRAINING_EPISODES)
@@ -58,7 +57,6 @@ class LocalSource:
             age=np.array(age),
             extras={"state": np.array(state)} if self._agent.state_size else {},
             episodes=finished,
-            policy_version=self._agent.alg.updates,
         )
 
     def example_slot(self) -> tuple[Columns, Columns]:

@@ -1,19 +1,18 @@
 """Whole episodes of a team, from environments in this process."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parl_agents.acting.base import Source
+from parl_agents.acting.team import TeamActing
 from parl_agents.console import say
+from parl_agents.errors import StoppedError
 from parl_agents.experience import Episode
 from parl_agents.rollouts import rollout
 from parl_agents.seeding import Purpose, Seeds, global_state, set_global_state
 from parl_agents.teams.base import Teams
-from parl_agents.training.signals import StoppedError
-
-if TYPE_CHECKING:
-    from parl_agents.agents.team import TeamAgent
 
 
 class Rollout(NamedTuple):
@@ -25,17 +24,14 @@ class Rollout(NamedTuple):
         return sum(episode.length for episode in self.episodes)
 
 
-class TeamSource:
+class TeamSource(Source):
     """No episode is running between two calls, so a count of them is all of its state."""
 
-    def __init__(self, teams: Teams, agent: "TeamAgent", seed: int) -> None:
+    def __init__(self, teams: Teams, agent: TeamActing, seed: int) -> None:
         self.teams = teams
         self._agent = agent
         self._seeds = Seeds(seed, Purpose.TRAINING_EPISODES)
         self._played = 0
-
-    def start(self) -> None:
-        """Each rollout starts its own episodes."""
 
     def collect(self, steps: int, should_stop: Callable[[], bool]) -> Rollout:
         """One episode in each copy, whatever `steps`. A stop leaves no trace of the rollout."""

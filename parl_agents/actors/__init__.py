@@ -1,0 +1,1 @@
+"""Actors: other processes that collect experience for the learner. No Paddle here."""

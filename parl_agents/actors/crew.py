@@ -1,0 +1,56 @@
+"""The processes of a run's actors, on this machine or on a cluster."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from parl_agents.memory import require_memory
+from parl_agents.processes.child import Child
+from parl_agents.processes.link import Link
+from parl_agents.settings.schema import RunConfig
+
+HANDLER = "parl_agents.actors.actor:Actor"
+_BYTES_FOR_EACH = 60e6  # The least that a local actor does not share with the others.
+_PATIENCE_SECONDS = 5.0
+
+
+class Crew:
+    def __init__(self, new_link: Callable[[], Link], count: int) -> None:
+        self._new_link = new_link
+        self._dismissals: list[threading.Thread] = []
+        self.links = [new_link() for _ in range(count)]
+
+    def replace(self, index: int) -> None:
+        """The old process is ended in the background, so that the other actors go on."""
+        dismissal = threading.Thread(target=self.links[index].close, daemon=True)
+        dismissal.start()
+        self._dismissals = [dismissal, *filter(threading.Thread.is_alive, self._dismissals)]
+        self.links[index] = self._new_link()
+
+    def close(self) -> None:
+        for link in self.links:
+            link.hang_up()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for link in self.links:
+            link.close(max(0.0, deadline - time.monotonic()))
+        for dismissal in self._dismissals:
+            dismissal.join(2 * _PATIENCE_SECONDS)
+
+
+def hire(config: RunConfig, cleanup: contextlib.ExitStack) -> Crew | None:
+    """Start the processes, if the run has actors. They load while the learner does."""
+    if not config.actors:
+        return None
+    require_memory(
+        config.actors * _BYTES_FOR_EACH, f"Starting {config.actors} actors", "Use fewer."
+    )
+    crew = Crew(_local_link, config.actors)
+    cleanup.callback(crew.close)
+    return crew
+
+
+def _local_link() -> Link:
+    one_thread = {k: os.environ.get(k, "1") for k in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")}
+    return Child(HANDLER, {**one_thread, "CUDA_VISIBLE_DEVICES": ""})
