@@ -1,5 +1,6 @@
 """Timing whole processes, and printing tables."""
 
+import csv
 import dataclasses
 import json
 import subprocess
@@ -13,6 +14,7 @@ from typing import Any
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+FIRST_SEED = 1000  # The presets were tuned on seeds below 100.
 
 
 @dataclasses.dataclass
@@ -42,16 +44,23 @@ def measure(command: Sequence[Any]) -> Measured:
     return Measured(seconds, peak / 1e6, json.loads(last_line) if last_line[:1] == "{" else {})
 
 
-def ours(*flags: Any) -> Measured:
-    """`python train/dqn.py` with these flags. `report` is the run's summary."""
+def ours(*flags: Any, algorithm: str = "dqn") -> Measured:
+    """`parl-agents train` with these flags. `report` is the run's summary, and its `rows`."""
     with tempfile.TemporaryDirectory() as folder:
-        result = measure([sys.executable, ROOT / "train" / "dqn.py", *flags, "--out", folder])
+        command = [sys.executable, "-m", "parl_agents", "train", algorithm]
+        result = measure([*command, *flags, "--out", folder])
         result.report = json.loads(Path(folder, "summary.json").read_bytes())
+        table = Path(folder, "metrics.csv").read_text("utf-8").splitlines()
+        result.report["rows"] = list(csv.DictReader(table))
     return result
 
 
 def peer(python: str, library: str, env: str, seed: int) -> Measured:
     return measure([python, ROOT / "benchmarks" / "peer.py", library, env, seed])
+
+
+def seeds(count: int) -> range:
+    return range(FIRST_SEED, FIRST_SEED + count)
 
 
 def row(*cells: Any) -> None:

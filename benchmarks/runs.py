@@ -7,17 +7,12 @@ import statistics
 from pathlib import Path
 
 import gymnasium
-from measure import ROOT, Measured, header, measure, ours, peer, row
+from measure import FIRST_SEED, ROOT, Measured, header, measure, ours, peer, row, seeds
 
 from parl_agents.seeding import Purpose, Seeds
 
 ZOO = json.loads(Path(__file__).with_name("zoo.json").read_bytes())
-FIRST_SEED = 1000  # The presets were tuned on seeds below 100.
 PLAIN_DQN = "--no-double --no-dueling --n-step 1 --num-envs 1 --no-normalize-observations"
-
-
-def seeds(count: int) -> range:
-    return range(FIRST_SEED, FIRST_SEED + count)
 
 
 def median_seconds(runs: list[Measured]) -> float:

@@ -7,6 +7,7 @@ import pytest
 from conftest import ROOT, TASKS, metrics, quick_train, same
 
 import parl_agents as pa
+from parl_agents.settings.algorithms import SCHEMAS
 from parl_agents.settings.resolve import SettingsFile, resolve, user_settings
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.settings.values import settings_of
@@ -156,12 +157,15 @@ def test_a_runs_own_config_repeats_it(settings):
     assert metrics(first.path) == metrics(second.path)
 
 
-def test_the_reference_lists_every_setting_with_its_default():
+@pytest.mark.parametrize("algorithm", SCHEMAS)
+def test_the_reference_lists_every_setting_with_its_default(algorithm):
     page = (ROOT / "docs" / "settings.md").read_text("utf-8")
-    listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)` \|", page, re.MULTILINE))
-    assert listed == {
-        name: str(setting.default) for name, setting in settings_of(DQNConfig).items()
-    }
+    listed, family = {}, "The DQN family" if algorithm == "dqn" else "Teams"
+    for title, _, table in (section.partition("\n") for section in re.split("\n#+ ", page)):
+        if title in ("Every run", family) or algorithm.upper() in re.findall(r"\w+", title):
+            listed |= re.findall(r"^\| `(\w+)` \| `(.*?)` \|", table, re.MULTILINE)
+    settings = settings_of(SCHEMAS[algorithm])
+    assert listed | {"algorithm": algorithm} == {k: str(v.default) for k, v in settings.items()}
 
 
 def test_a_chosen_rate_falls_by_the_presets_share():
