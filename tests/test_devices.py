@@ -63,6 +63,7 @@ def test_cuda_error_is_reported_and_the_device_put_back(gpu_build, monkeypatch):
     ("requested", "flops", "chosen"),
     [
         ("cpu", LARGE, "cpu"),
+        ("cpu:1", LARGE, "cpu"),
         ("gpu", SMALL, "gpu:0"),
         ("gpu:1", SMALL, "gpu:1"),
         ("auto", SMALL, "cpu"),
@@ -73,9 +74,40 @@ def test_choice_with_working_cards(gpu_build, requested, flops, chosen):
     assert devices.choose_device(requested, flops)[0] == chosen
 
 
-@pytest.mark.parametrize("requested", ["cuda", "gpu:", "gpu:-1", "gpu:0,1", ""])
+@pytest.mark.parametrize("requested", ["cuda", "gpu:", "gpu:-1", "gpu:0,", "cpu:0", "cpu:0,1", ""])
 def test_unknown_device_is_refused(requested):
     with pytest.raises(UserError, match="auto, cpu, gpu or gpu:N"):
+        devices.choose_device(requested, SMALL)
+
+
+@pytest.mark.parametrize(
+    ("requested", "ranks"),
+    [
+        ("cpu:3", ["cpu"] * 3),
+        ("gpu:2,0", ["gpu:2", "gpu:0"]),
+        ("cpu:1", []),
+        ("gpu:2", []),
+        ("auto", []),
+    ],
+)
+def test_a_number_counts_cpu_ranks_but_names_a_card(requested, ranks):
+    assert devices.rank_devices(requested) == ranks
+
+
+def test_each_of_several_cards_is_tried_and_acting_stays_on_the_cpu(gpu_build, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(paddle.base.core, "ProcessGroupNCCL", object, raising=False)
+    assert devices.choose_device("gpu:1,0", SMALL)[0] == "cpu"
+    assert gpu_build.devices_set == ["gpu:1", "cpu", "gpu:0", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("requested", "cause"),
+    [("gpu:0,0", "twice"), ("gpu:0,2", "only gpu:0, gpu:1"), ("gpu:0,1", "built with NCCL")],
+)
+def test_unusable_cards_for_ranks_are_refused(gpu_build, monkeypatch, requested, cause):
+    monkeypatch.delattr(paddle.base.core, "ProcessGroupNCCL", raising=False)
+    with pytest.raises(UserError, match=cause):
         devices.choose_device(requested, SMALL)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import paddle
 
-from parl_agents.errors import UserError
+from parl_agents.errors import RankError, UserError
 from parl_agents.ranks.store import LOOPBACK
 
 
@@ -20,7 +20,7 @@ def join_group(port: int) -> None:
     with contextlib.redirect_stderr(io.StringIO()):  # It lists Paddle's flags.
         paddle.distributed.init_parallel_env()
     ones = paddle.ones([1])
-    paddle.distributed.all_reduce(ones)
+    _sum_over_ranks(ones)
     if ones.item() != count:
         raise UserError(f"{count} ranks each gave 1, and the sum is {ones.item()}. Use one device.")
 
@@ -36,8 +36,18 @@ def sum_gradients(parameters: list[paddle.Tensor]) -> None:
     parts = [paddle.zeros_like(p) if p.grad is None else p.grad for p in parameters]
     flags = paddle.to_tensor(used, dtype=parts[0].dtype)
     flat = paddle.concat([*(part.reshape([-1]) for part in parts), flags])
-    paddle.distributed.all_reduce(flat)
+    _sum_over_ranks(flat)
     *sums, users = flat.split([*(math.prod(p.shape) for p in parameters), len(parameters)])
     for parameter, total, count in zip(parameters, sums, users.tolist(), strict=True):
         if count:
             parameter.grad = total.reshape(parameter.shape)
+
+
+def _sum_over_ranks(tensor: paddle.Tensor) -> None:
+    try:
+        paddle.distributed.all_reduce(tensor)
+    except (RuntimeError, OSError) as error:
+        raise RankError(
+            f"Rank {paddle.distributed.get_rank()} cannot reach the others; one may hang. "
+            f"Paddle says: {' '.join(str(error).split())[:300]}"
+        ) from error
