@@ -15,7 +15,7 @@ from parl_agents.rollouts import play
 from parl_agents.teams.random_actor import random_actor
 
 ALGORITHMS = ("iql", "vdn", "qmix", "qtran", "coma")
-STEPS = {"3m": 100_000, "2s3z": 300_000}
+STEPS = {"3m": 50_000, "2s3z": 200_000}
 SEEDS = 3
 
 
@@ -44,8 +44,9 @@ def seconds(runs: list[Measured]) -> str:
 
 
 def battles(options: argparse.Namespace) -> None:
-    maps = ("3m", "2s3z", "5m_vs_6m")
-    results = train_all([("qmix", "--env", f"battle/{name}") for name in maps], options)
+    maps = {"3m": [], "2s3z": [], "5m_vs_6m": ["--steps", "300000"]}
+    jobs = [("qmix", "--env", f"battle/{name}", *flags) for name, flags in maps.items()]
+    results = train_all(jobs, options)
     header("Map", "Won of 200 fresh battles", "Steps", "Seconds")
     for name, runs in zip(maps, results, strict=True):
         row(name, each(runs, "win_rate", ".1%"), each(runs, "steps", "_"), seconds(runs))

@@ -18,3 +18,40 @@ environments:
         lr: 3e-3
   battle/* sc2/*:
     target_win_rate: 0.9
+    gamma: 0.97
+    obs_last_action: false
+    only:
+      iql vdn qmix qtran:
+        lr: 1.5e-3
+        lr_end: 3e-4
+        lr_decay_steps: 400000
+        updates_per_episode: 0.5
+        target_sync_episodes: 64
+  Foraging-*:
+    <<: &fully_seen
+      recurrent: false
+      hidden: [128, 128]
+      normalize_observations: true
+      obs_last_action: false
+      eval_every_steps: 50000
+      log_every_steps: 10000
+    steps: 2000000
+    target_return: 0.9
+    obs_agent_id: false
+    gamma: 0.95
+    reward_scale: 2
+    only:
+      iql vdn qmix qtran:
+        epsilon_end: 0.1
+        epsilon_decay_steps: 300000
+        buffer_size: 20000
+        best_share: 0.3
+        updates_per_episode: 0.5
+      qmix:
+        mixing_size: 16
+        hypernet_hidden: [32]
+  pz-mpe-*:
+    <<: *fully_seen
+    steps: 200000
+    gamma: 0.9
+    reward_scale: 0.3

@@ -1,4 +1,4 @@
-"""The settings of the multi-agent algorithms. Their defaults suit battles."""
+"""The settings of the multi-agent algorithms."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
