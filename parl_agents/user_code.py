@@ -12,11 +12,19 @@ from typing import Any
 from parl_agents.errors import UserError, suggestion
 
 RUN_FILES: set[str] = set()  # The names under which files named as FILE.py are in sys.modules.
+NAMED_FILES: dict[str, Path] = {}  # Each file as the user has named it, and where it was found.
+SHIPPED_FILES: dict[str, Path] = {}  # On a cluster's worker: where those files are here.
+
+
+def named_file(name: str) -> Path:
+    """Where to read a file that the user has named. Actors on a cluster get a copy of it."""
+    NAMED_FILES[name] = SHIPPED_FILES.get(name) or Path(name).expanduser().resolve()
+    return NAMED_FILES[name]
 
 
 def import_user_module(source: str) -> ModuleType:
     if source.lower().endswith(".py"):
-        return _run_file(Path(source).expanduser().resolve())
+        return _run_file(named_file(source))
     if "" not in sys.path:
         sys.path.append("")  # The current folder, as with `python -m`.
     try:

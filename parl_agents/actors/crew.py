@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from parl_agents.memory import require_memory
+from parl_agents.parl_seam import require_xparl
 from parl_agents.processes.child import Child
 from parl_agents.processes.link import Link
 from parl_agents.settings.schema import RunConfig
@@ -43,14 +44,27 @@ def hire(config: RunConfig, cleanup: contextlib.ExitStack) -> Crew | None:
     """Start the processes, if the run has actors. They load while the learner does."""
     if not config.actors:
         return None
+    if config.cluster:
+        return _hire_on_cluster(config.cluster, config.actors, cleanup)
     require_memory(
         config.actors * _BYTES_FOR_EACH, f"Starting {config.actors} actors", "Use fewer."
     )
-    crew = Crew(_local_link, config.actors)
+    crew = Crew(lambda: Child(HANDLER, _one_cpu()), config.actors)
     cleanup.callback(crew.close)
     return crew
 
 
-def _local_link() -> Link:
+def _hire_on_cluster(address: str, count: int, cleanup: contextlib.ExitStack) -> Crew:
+    require_xparl()
+    from parl_agents.processes.cluster import Cluster
+
+    cluster = cleanup.enter_context(contextlib.closing(Cluster(address, count)))
+    crew = Crew(lambda: cluster.link(HANDLER, _one_cpu()), count)
+    cleanup.callback(crew.close)
+    cluster.require_jobs(crew.links)
+    return crew
+
+
+def _one_cpu() -> dict[str, str]:
     one_thread = {k: os.environ.get(k, "1") for k in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")}
-    return Child(HANDLER, {**one_thread, "CUDA_VISIBLE_DEVICES": ""})
+    return {**one_thread, "CUDA_VISIBLE_DEVICES": ""}

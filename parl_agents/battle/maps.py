@@ -13,6 +13,7 @@ from parl_agents.battle.checking import checked
 from parl_agents.battle.units import HEAL, KINDS
 from parl_agents.errors import UserError, suggestion
 from parl_agents.settings.files import read_settings_file
+from parl_agents.user_code import named_file
 
 MAX_UNITS_A_SIDE = 100
 MAX_LIMIT = 10_000
@@ -58,17 +59,17 @@ def load(map_name: str | os.PathLike[str]) -> Map:
     name = str(map_name)
     if name in _built_in():
         return _parse(_built_in()[name], name, f"the map {name}")
-    path = Path(name)
-    if path.suffix.lower() not in (".yaml", ".yml") and not os.path.isfile(name):
+    path, found = Path(name), named_file(name)
+    if path.suffix.lower() not in (".yaml", ".yml") and not os.path.isfile(found):
         same_but_for_case = [known for known in names() if known.lower() == name.lower()]
         nearest = suggestion(next(iter(same_but_for_case), name), names())
         raise UserError(
             f"There is no map '{name}'.{nearest} `parl-agents maps` lists the maps; give one of "
             "your own as the path of its .yaml file."
         )
-    if not os.path.isfile(name):
+    if not os.path.isfile(found):
         raise UserError(f"There is no map file {path}. Check the path and the current folder.")
-    return _parse(read_settings_file(path), path.stem, str(path))
+    return _parse(read_settings_file(found), path.stem, str(path))
 
 
 def table() -> str:
