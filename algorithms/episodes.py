@@ -10,6 +10,7 @@ import paddle
 from paddle import Tensor
 
 from parl_agents.algorithms.base import Batch
+from parl_agents.errors import UserError
 from parl_agents.models.agent_network import unroll
 
 
@@ -39,6 +40,11 @@ class Episodes(Batch):
 
         An episode that was cut bootstraps wholly from its last value.
         """
+        if list(next_value.shape)[:-1] != [len(self.reward)]:
+            raise UserError(
+                f"returns() takes values of shape [{len(self.reward)}, X], one row for each step, "
+                f"not {list(next_value.shape)}. Use batch.next(), and unsqueeze(1) for one column."
+            )
         discount = gamma * (1 - self.terminated)
         one_step = self.reward + discount * next_value.detach()
         if not td_lambda:

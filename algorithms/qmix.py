@@ -13,7 +13,7 @@ from parl_agents.algorithms.actions import best_action, pick
 from parl_agents.algorithms.base import checked_share
 from parl_agents.algorithms.episodes import Episodes
 from parl_agents.algorithms.optimizers import Tensors
-from parl_agents.algorithms.team import TeamAlgorithm, frozen_copy, make_optimizer
+from parl_agents.algorithms.team import TeamAlgorithm, frozen_copy, make_optimizer, per_step
 from parl_agents.errors import UserError
 from parl_agents.models.base import blend_weights
 
@@ -113,11 +113,4 @@ class _Sum(paddle.nn.Layer):
 
 def _mix(mixer: paddle.nn.Layer, q: Tensor, state: Tensor) -> Tensor:  # -> [M, 1], in IQL [M, N]
     value = mixer(q, state)
-    if isinstance(mixer, _Unmixed):
-        return value
-    if value.shape[:1] != q.shape[:1] or value.size != q.shape[0]:
-        raise UserError(
-            f"{type(mixer).__name__} must return one value for each step, [{q.shape[0]}], from the "
-            f"values {list(q.shape)} and the states. It returned {list(value.shape)}."
-        )
-    return value.reshape([-1, 1])
+    return value if isinstance(mixer, _Unmixed) else per_step(value, len(q), mixer).unsqueeze(1)

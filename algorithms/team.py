@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from typing import Any
 
 import paddle
 from paddle import Tensor
@@ -12,6 +13,7 @@ from parl_agents.algorithms.episodes import Episodes
 from parl_agents.algorithms.optimizers import Adam, Optimizer, RMSprop, Tensors
 from parl_agents.errors import UserError
 from parl_agents.models.agent_network import memory_size
+from parl_agents.models.host import one_backward_pass
 
 
 def make_optimizer(
@@ -28,6 +30,16 @@ def make_optimizer(
     if optimizer == "rmsprop":
         return RMSprop(parameters, lr, max_grad_norm, rmsprop_decay, rmsprop_eps)
     raise UserError(f"optimizer must be 'adam' or 'rmsprop', not {optimizer!r}.")
+
+
+def per_step(value: Tensor, steps: int, mixer: paddle.nn.Layer) -> Tensor:
+    """A mixer's result as [M]. Any other shape would broadcast into a wrong loss."""
+    if list(value.shape)[:1] != [steps] or value.size != steps:
+        raise UserError(
+            f"{type(mixer).__name__} must return one value for each step, [{steps}], but it "
+            f"returned {list(value.shape)}."
+        )
+    return value.reshape([steps])
 
 
 def frozen_copy(network: paddle.nn.Layer) -> paddle.nn.Layer:
@@ -51,8 +63,14 @@ class TeamAlgorithm(Algorithm):
         batch["state"] = self.preprocess.state(batch.state)
         return batch
 
-    def learn(self, columns: Tensors) -> Tensors:
-        """One update on a raw batch. Returns the named outputs, `loss` among them."""
+    def objective(self, columns: Tensors) -> Tensors:
+        # The user's own code may take gradients in any way, so it gets Paddle's own operators.
+        methods = (type(self).loss, type(self).learn, type(self).update)
+        with one_backward_pass(all(m.__module__.startswith(__package__) for m in methods)):
+            return super().objective(columns)
+
+    def learn(self, columns: Tensors) -> Any:
+        """One update on a raw batch. Returns the named outputs, `loss` among them, or the loss."""
         return self.update(columns)
 
     def policy(self, columns: Tensors) -> Tensors:

@@ -1,8 +1,10 @@
 """NumPy's turn at a tensor's memory, for the few layers that Paddle runs slowly on a CPU."""
 
+import contextlib
+import contextvars
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -12,14 +14,29 @@ from paddle import Tensor
 
 SHARES_MEMORY = tuple(map(int, paddle.__version__.split(".")[:2])) >= (3, 3)
 _SHARED_FROM_PRODUCTS = 10**7  # Multiplications. Below this, waking a thread gains nothing.
+_ONE_PASS = contextvars.ContextVar("one_backward_pass", default=False)
 
 Result = TypeVar("Result")
 
 
+@contextlib.contextmanager
+def one_backward_pass(promised: bool = True) -> Iterator[None]:
+    """Promises that gradients are taken once, for all weights. Paddle crashes on a second pass
+    through a PyLayer, and refuses a partial one.
+    """
+    token = _ONE_PASS.set(promised)
+    try:
+        yield
+    finally:
+        _ONE_PASS.reset(token)
+
+
 def is_on_host(x: Tensor) -> bool:
-    """Whether NumPy can work on it in place. Never so while a function is being traced."""
-    is_eager = SHARES_MEMORY and paddle.in_dynamic_mode()
-    return is_eager and x.place.is_cpu_place() and x.dtype == paddle.float32
+    """Whether a PyLayer may work on it in place. Never so while a function is being traced."""
+    if not (SHARES_MEMORY and paddle.in_dynamic_mode()):
+        return False
+    is_safe = not paddle.is_grad_enabled() or _ONE_PASS.get()
+    return is_safe and x.place.is_cpu_place() and x.dtype == paddle.float32
 
 
 def as_array(x: Tensor) -> np.ndarray:

@@ -54,7 +54,7 @@ def replay_run(
     seeds = evaluation_seeds(episodes or usual, seed)
     with contextlib.ExitStack() as cleanup:
         env, kwargs = environment_for(agent and agent.config, env, None)
-        teams = open_for_evaluation(agent, env, kwargs, len(seeds), cleanup)
+        teams = open_for_evaluation(agent, env, kwargs, seeds, cleanup)
         teams.start_recording()
         if agent:
             played = Examiner(agent, teams).play(seeds, lambda: None)

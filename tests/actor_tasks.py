@@ -1,5 +1,6 @@
 """Environments that misbehave in an actor. They import no Paddle."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -50,6 +51,8 @@ class Corridor(gymnasium.Env):
                 raise ZeroDivisionError("the simulator broke")
             if self.trouble == "die":
                 os.kill(os.getpid(), signal.SIGTERM)
+            if self.trouble == "freeze":
+                ctypes.PyDLL(None).sleep(1000)  # It keeps every Python thread from running.
             time.sleep(1000)
         time.sleep(0.002 if self.trouble else 0)
         return self.observe(), 1.0, self.steps == 10, False, {}

@@ -85,7 +85,16 @@ def test_the_ratio_of_updates_holds_and_actors_load_no_paddle(actors):
             QUICK | {"env": "CartPole-v1", "num_envs": 2, "frame_stack": 2, "prioritized": True},
         ),
         ("dqn", QUICK | {"env": "Taxi-v4", "num_envs": 1, "recurrent": True, "noisy": True}),
-        ("coma", {"num_envs": 2, "batch_size": 2, "normalize_observations": True, "steps": 600}),
+        (
+            "coma",
+            {
+                "num_envs": 2,
+                "batch_size": 2,
+                "normalize_observations": True,
+                "recurrent": True,
+                "steps": 600,
+            },
+        ),
     ],
 )
 def test_a_synchronous_run_repeats_and_resumes_exactly(algorithm, settings):
@@ -161,9 +170,9 @@ def test_an_actor_that_cannot_start_leaves_no_run():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, getattr(signal, "SIGKILL", 9)])
-def test_no_process_outlives_the_learner(number):
-    settings = QUICK | IDLE | {"steps": 10**7, "env_kwargs": "{trouble: hang}", "hidden": 8}
+@pytest.mark.parametrize(("number", "trouble"), [(signal.SIGINT, "hang"), (9, "freeze")])
+def test_no_process_outlives_the_learner(number, trouble):
+    settings = QUICK | IDLE | {"steps": 10**7, "env_kwargs": f"{{trouble: {trouble}}}", "hidden": 8}
     words = ["--env", CORRIDOR, "--actors", 2, "--out", "run", *flags(settings)]
     with start_python(ROOT / "train" / "dqn.py", *words) as learner:
         eventually(Path("happened").exists)

@@ -226,3 +226,12 @@ def test_the_script_ends_a_mistake_with_status_2():
     assert result.returncode == 2
     assert result.stderr.startswith("Error: Unknown key 'l'")
     assert "Traceback" not in result.stderr
+
+
+def test_one_of_our_runs_with_actors_is_continued_with_its_episodes(capsys):
+    settings = {"hidden": 8, "obs_last_action": True, "num_envs": 2, "eval_episodes": 0}
+    pa.train("qmix", "battle/3m", steps=50, actors=1, out="ours", **settings)
+    words = "--config=qmix --env-config=battle with checkpoint_path=ours t_max=200 seed=0"
+    words += " rnn_hidden_dim=8 test_nepisode=1 env_args.replay_prefix=x"
+    assert pa.pymarl.main(words.split()).summary["steps"] >= 200
+    assert "left out" not in capsys.readouterr().err

@@ -13,6 +13,7 @@ from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, M
 from parl_agents.models.agent_network import unroll
 from parl_agents.models.base import load_weights, weights_of
 from parl_agents.models.gru import packed_gru, padded_gru
+from parl_agents.models.host import one_backward_pass
 from parl_agents.models.layers import dense
 from parl_agents.pymarl.weights import translate
 from parl_agents.replay.episodes import pack, slot_type
@@ -224,7 +225,8 @@ def test_the_packed_gru_is_paddles(size, scale):
     x.stop_gradient = False
     results = []
     for run in (packed_gru, padded_gru):
-        states = run(gru, x, widths)
+        with one_backward_pass():
+            states = run(gru, x, widths)
         results.append([states, *paddle.grad((states * weights).sum(), [x, *gru.parameters()])])
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5 * scale)
@@ -236,9 +238,11 @@ def test_a_dense_layer_on_many_rows_is_paddles(relu):
     layer, x, weights = nn.Linear(5, 9), paddle.randn([300, 2, 5]), paddle.randn([300, 2, 9])
     layer.bias.set_value(paddle.randn([9]))
     x.stop_gradient = False
+    with one_backward_pass():
+        fast = dense(layer, x, relu)
     results = [
         [y, *paddle.grad((y * weights).sum(), [x, *layer.parameters()])]
-        for y in (dense(layer, x, relu), nn.functional.relu(layer(x)) if relu else layer(x))
+        for y in (fast, nn.functional.relu(layer(x)) if relu else layer(x))
     ]
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-4)
@@ -246,7 +250,8 @@ def test_a_dense_layer_on_many_rows_is_paddles(relu):
 
 def test_a_nan_passes_through_the_packed_gru():
     x = paddle.to_tensor([[float("nan")] * 8, [1.0] * 8])
-    states = packed_gru(nn.GRU(8, 32, time_major=True), x, [2]).numpy()
+    with paddle.no_grad():
+        states = packed_gru(nn.GRU(8, 32, time_major=True), x, [2]).numpy()
     assert np.isnan(states[0]).all()
     assert np.isfinite(states[1]).all()
 

@@ -1,7 +1,6 @@
 """The multi-agent algorithms, trained as a user trains them."""
 
 import json
-import os
 import shutil
 import signal
 from pathlib import Path
@@ -11,31 +10,21 @@ import onnxruntime
 import paddle
 import pytest
 from conftest import ROOT, metrics, needs_compiler, same, succeed
-from paddle import nn
+from team_tasks import Forever, Seeded, quick
 
 import parl_agents as pa
-from parl_agents.algorithms import QMIX, VDN
+from parl_agents.algorithms import VDN
 from parl_agents.cli import main
 from parl_agents.compile.eager import to_tensors
-from parl_agents.models import AgentNetwork, Model, QMixer, QNetwork
+from parl_agents.models import AgentNetwork
 from parl_agents.replay.episodes import pack
 from parl_agents.runs.folder import RunFolder
+from parl_agents.settings.resolve import resolve
+from parl_agents.settings.team_schema import COMAConfig
 from parl_agents.teams.base import Ending, Teams, TeamSpaces
 
 pytestmark = pytest.mark.usefixtures("no_curve")
-NAMES = ["iql", "vdn", "qmix", "qtran", "coma"]
 SWITCHES = f"{ROOT / 'examples' / 'own_team_env.py'}:Switches"
-OWN = ROOT / "examples" / "own_mixer.py"
-QUICK = {
-    "env": "battle/3m", "steps": 600, "num_envs": 4, "hidden": [8], "batch_size": 4,
-    "eval_episodes": 4, "check_episodes": 4, "eval_every_steps": 300, "log_every_steps": 150,
-    "stop_when_solved": False, "quiet": True,
-}  # fmt: skip
-
-
-def quick(algorithm="qmix", **settings):
-    base = {k: v for k, v in QUICK.items() if not (k == "hidden" and "model" in settings)}
-    return pa.train(algorithm, **base | settings)
 
 
 def final_state(run):
@@ -62,38 +51,6 @@ def test_it_solves_a_small_task(algorithm):
     settings = {"hidden": 32, "epsilon_decay_steps": 5000, "eval_every_steps": 2000, "lr": 3e-3}
     run = pa.train(algorithm, SWITCHES, steps=40_000, target_return=1, quiet=True, **settings)
     assert run.summary["eval_return"] == 1
-
-
-class Forever:
-    """PyMARL's interface: one agent, one state that pays 1, cut after five steps."""
-
-    episode_limit = 5
-
-    def __init__(self, continuing=True):
-        self.continuing = continuing
-
-    def get_env_info(self):
-        sizes = dict.fromkeys(["n_agents", "n_actions", "obs_shape", "state_shape"], 1)
-        return sizes | {"episode_limit": 5}
-
-    def reset(self):
-        self.steps = 0
-
-    def step(self, actions):
-        self.steps += 1
-        return 1.0, self.steps == 5, {"episode_limit": self.continuing and self.steps == 5}
-
-    def get_obs(self):
-        return [[1.0]]
-
-    def get_state(self):
-        return [1.0]
-
-    def get_avail_actions(self):
-        return [[1]]
-
-    def close(self):
-        pass
 
 
 @pytest.mark.parametrize(("continuing", "value"), [(True, 2), (False, 1 / (1 - 0.5 * 0.8))])
@@ -156,7 +113,7 @@ def test_stored_runs_open_act_and_resume(name):
 
 
 def test_learning_sees_the_values_that_acting_saw():
-    agent = quick(normalize_observations=True).agent
+    agent = quick(normalize_observations=True, obs_last_action=True).agent
     agent.observe = lambda _: None
     episodes = pa.rollout(agent, pa.make_teams("battle/3m", 3, seed=0), [1, 2, 3])
     assert len({episode.length for episode in episodes}) > 1
@@ -187,7 +144,7 @@ def test_exploration_is_epsilon_greedy_over_the_legal_actions():
 @needs_compiler
 @pytest.mark.parametrize("settings", [{"normalize_observations": True}, {"recurrent": False}])
 def test_each_agent_can_run_the_exported_policy_alone(settings):
-    run = quick(out="run", **settings)
+    run = quick(out="run", obs_last_action=True, **settings)
     assert main(["export", "run", "--out", "policy.onnx"]) == 0
     session, agent = onnxruntime.InferenceSession("policy.onnx"), pa.load("run")
     (episode,) = pa.rollout(run.agent, pa.make_teams("battle/3m", 1, seed=0), [5])
@@ -218,110 +175,6 @@ def test_evaluate_repeats_the_verdict_and_reports_wins(capsys):
     assert printed["win_rate"] == run.summary["win_rate"]
     with pytest.raises(pa.UserError, match="trained on 3 agents"):
         pa.evaluate("run", "battle/8m")
-
-
-class Plain(Model):
-    def __init__(self, inputs, n_actions):
-        super().__init__()
-        self.layer = nn.Linear(inputs, n_actions)
-
-    def forward(self, inputs):
-        return self.layer(inputs)
-
-
-class Elman(Model):
-    memory_size = 6
-
-    def __init__(self, inputs, n_actions):
-        super().__init__()
-        self.cell, self.head = nn.SimpleRNNCell(inputs, 6), nn.Linear(6, n_actions)
-
-    def forward(self, inputs, memory):
-        memory, _ = self.cell(inputs, memory)
-        return self.head(memory), memory
-
-
-@pytest.mark.parametrize("algorithm", ["qtran", "coma"])
-@pytest.mark.parametrize("model", [Plain, Elman])
-def test_an_own_agent_network_is_learned(algorithm, model):
-    before = quick(algorithm, model=model, steps=1, batch_size=8).agent.get_weights()
-    after = quick(algorithm, model=model, out="run").agent.get_weights()
-    assert not any(np.array_equal(before[name], after[name]) for name in before)
-    assert same(pa.load("run", model=model).get_weights(), after)
-
-
-def test_model_objects_with_recurrent_layers_can_be_passed():
-    model, mixer = AgentNetwork(42, 9, [8]), QMixer(3, 48)
-    assert quick(model=model, mixer=mixer).agent.alg.mixer is mixer
-    model = QNetwork(4, 2, [8], recurrent=True)
-    assert pa.train("dqn", model=model, steps=20, eval_episodes=0).agent.alg.model is model
-
-
-def test_an_own_mixer_and_learner_plug_in_and_are_asked_for_again():
-    own = {"algorithm": f"{OWN}:CautiousQMIX", "mixer": f"{OWN}:WeightedSum"}
-    run = quick(**own, out="run", mixing_size=5)
-    assert run.agent.alg.mixer.layers[0].weight.shape == [48, 5]
-    assert "penalty" in metrics("run")[-1]
-    with pytest.raises(pa.UserError, match=r"--algorithm \S+CautiousQMIX --mixer \S+WeightedSum"):
-        pa.load("run")
-    again = [word for name, part in own.items() for word in (f"--{name}", part)]
-    assert main(["train", "qmix", "--resume", "run", "--steps", "900", *again]) == 0
-    copied = pa.train(config="run/config.yaml", steps=100)
-    assert type(copied.agent.alg).__name__ == "CautiousQMIX"
-
-
-def test_init_takes_the_networks_also_from_another_learner():
-    first = quick("vdn", out="first").agent
-    second = quick("qmix", init="first", steps=1, batch_size=8).agent
-    assert same(first.get_weights(), second.get_weights())
-    assert same(second.alg.target_model.get_weights(), first.alg.model.get_weights())
-
-
-class NoRate(QMIX):
-    def __init__(self, model, mixer):
-        super().__init__(model, mixer, gamma=0.5, lr=0.02)
-
-
-class PerAgent(Model):
-    def __init__(self, n_agents, state_size):
-        super().__init__()
-
-    def forward(self, q, state):
-        return q.sum(axis=0)
-
-
-def test_the_run_records_what_an_own_learner_really_does():
-    config = quick(NoRate).config
-    assert (config.gamma, config.lr, config.td_lambda) == (0.5, 0.02, 0)
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "settings", "message"),
-    [
-        ("vdn", {"mixing_size": 8}, "Unknown setting 'mixing_size'"),
-        ("vdn", {"mixer": QMixer}, "Unknown setting 'mixer'"),
-        ("qmix", {"dueling": True}, "Unknown setting"),
-        ("qmix", {"buffer_size": 3}, "Raise buffer_size"),
-        ("qmix", {"rmsprop_eps": 0.1}, "does nothing"),
-        ("qmix", {"env": "CartPole-v1"}, "dqn"),
-        ("qmix", {"env": "game/matrix", "target_win_rate": 0.5}, "battle_won"),
-        ("qmix", {"model": Plain, "hidden": 8}, "does not take `hidden`"),
-        ("qmix", {"model": lambda inputs, n: nn.Linear(inputs, 2)}, r"q \[3, 9\]"),
-        ("qmix", {"mixer": PerAgent}, "one value for each step"),
-        (
-            "qmix",
-            {"env": "battle/27m_vs_30m", "steps": 10**9, "buffer_size": 200_000},
-            "GB.*buffer_size",
-        ),
-        ("dqn", {"env": "battle/3m"}, "train qmix"),
-        ("qmxi", {}, "Did you mean 'qmix'"),
-        (NoRate, {"lr": 0.1}, "does not take `lr`"),
-    ],
-)
-def test_a_mistake_is_refused_before_anything_is_written(algorithm, settings, message):
-    with pytest.raises(pa.UserError, match=message):
-        quick(algorithm, **settings)
-    assert not os.listdir()
 
 
 @pytest.mark.parametrize("copies", [1, 8])
@@ -372,3 +225,25 @@ def test_the_replay_and_maps_commands(capsys):
 def test_the_examples_win(example):
     last_line = succeed(ROOT / "examples" / example).stdout.splitlines()[-1]
     assert int(last_line.partition("%")[0].split()[-1]) >= 85
+
+
+def test_a_seed_reaches_an_environment_that_takes_it_only_when_made():
+    run = quick("vdn", env=Seeded, steps=20)
+    returns = [pa.evaluate(run.agent, Seeded, 2, seed).returns for seed in (0, 0, 1)]
+    assert returns[0] == returns[1] != returns[2]
+    settings = {"env_kwargs": {"seed": 1}, "actors": 2, "synchronous": True, "log_every_steps": 20}
+    first, second = metrics(quick("vdn", env=Seeded, steps=40, **settings).path)
+    assert first["train_return"] != second["train_return"]
+
+
+def test_a_goal_chosen_on_resume_replaces_the_other():
+    quick(out="run", steps=50)
+    assert pa.train(resume="run", target_return=99).config.target_win_rate is None
+    assert pa.train(resume="run", target_win_rate=0).summary["solved"]
+
+
+@pytest.mark.parametrize("chosen", [{"num_envs": 3}, {"num_envs": 20}, {"batch_size": 12}])
+def test_coma_learns_from_each_episode_once(chosen):
+    config = resolve(COMAConfig, {"env": "game/matrix", **chosen})
+    assert config.batch_size % config.num_envs == 0
+    assert config.batch_size == config.buffer_size == round(1 / config.updates_per_episode)

@@ -112,7 +112,10 @@ class TeamPlayer(TeamActing, Player):
     def _open_source(self, seed: int, cleanup: contextlib.ExitStack) -> Source:
         config = self.config
         options = {"max_episode_steps": config.max_episode_steps, "team_reward": config.team_reward}
-        teams = make_teams(self.env, config.num_envs, config.env_kwargs, seed=seed, **options)
+        kwargs = dict(config.env_kwargs)
+        if isinstance(kwargs.get("seed"), int):  # Or else all actors would play the same episodes.
+            kwargs["seed"] = (kwargs["seed"] + seed) % 2**30
+        teams = make_teams(self.env, config.num_envs, kwargs, seed=seed, **options)
         cleanup.callback(teams.close)
         return TeamSource(teams, self, seed)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 import paddle
 
+from parl_agents.agents import optimizer_state
 from parl_agents.agents.attributes import Attributes
 from parl_agents.algorithms import Algorithm
-from parl_agents.algorithms.optimizers import Optimizer
 from parl_agents.compile import Function, Update
 from parl_agents.compile.eager import to_array
 from parl_agents.console import say
@@ -26,11 +25,9 @@ from parl_agents.seeding import Purpose, generator
 from parl_agents.spaces import Columns
 
 
-def optimizer_state(optimizer: Any) -> dict[str, Any]:
-    return {
-        name: value if isinstance(value, int | dict) else np.array(to_array(value))
-        for name, value in optimizer.state_dict().items()
-    }
+def loss_in(result: Any) -> Any:
+    """A PARL-style `learn` returns the loss, a tuple that starts with it, or nothing."""
+    return 0.0 if result is None else result[0] if isinstance(result, tuple) else result
 
 
 class Agent(base_class("Agent")):  # type: ignore[misc]
@@ -163,10 +160,10 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
 
     def saved_optimizer(self) -> dict[str, Any]:
         self._update.fetch_optimizer()
-        return self._renamed(optimizer_state(self.alg.optimizer), True)
+        return optimizer_state.of(self.alg)
 
     def restore_optimizer(self, state: dict[str, Any]) -> None:
-        self.alg.optimizer.set_state_dict(self._renamed(state, False))
+        optimizer_state.restore(self.alg, state)
 
     @contextlib.contextmanager
     def updating_with(self, update: Update) -> Iterator[None]:
@@ -185,14 +182,3 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
                 "the batch, or lower the learning rate."
             )
         return loss
-
-    def _renamed(self, state: dict[str, Any], saving: bool) -> dict[str, Any]:
-        """Paddle's optimisers name moments after automatic names, which differ between builds."""
-        if isinstance(self.alg.optimizer, Optimizer):
-            return state
-        members = [*self.alg.model.named_parameters(), *vars(self.alg).items()]
-        members += self.alg.mixer.named_parameters("mixer") if hasattr(self.alg, "mixer") else []
-        pairs = [(p.name, f"<{name}>") for name, p in members if isinstance(p, paddle.Tensor)]
-        names = dict(pairs if saving else [pair[::-1] for pair in pairs])
-        prefix = re.compile(f"^({'|'.join(map(re.escape, names))})(?=_)")
-        return {prefix.sub(lambda found: names[found[0]], k): v for k, v in state.items()}

@@ -8,9 +8,9 @@ import msgspec
 import paddle
 
 from parl_agents.agents.coma import COMAAgent
-from parl_agents.agents.construct import accepts, construct, fit
+from parl_agents.agents.construct import accepts, construct, fit, fit_to_algorithm
 from parl_agents.agents.team import TeamAgent
-from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN, RMSprop
+from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN
 from parl_agents.errors import UserError
 from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, QMixer
 from parl_agents.models.agent_network import AgentInputs, memory_size
@@ -25,16 +25,13 @@ from parl_agents.user_code import resolve
 
 _ALGORITHMS = {algorithm.NAME: algorithm for algorithm in (IQL, VDN, QMIX, QTRAN, COMA)}
 _CENTRAL_NETWORKS = {"qmix": QMixer, "qtran": JointValue, "coma": CounterfactualCritic}
-_ATTRIBUTES = (
-    "gamma", "lr", "double", "td_lambda", "target_tau", "opt_weight", "nopt_weight",
-    "mask_before_softmax",
-)  # fmt: skip
 _SETTINGS = {
     "model": ("hidden", "recurrent"),
     "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
     "algorithm": (
-        *_ATTRIBUTES, "critic_lr", "target_sync_updates", "max_grad_norm", "optimizer", "adam_eps",
-        "rmsprop_decay", "rmsprop_eps",
+        "gamma", "lr", "critic_lr", "double", "td_lambda", "target_tau", "target_sync_updates",
+        "opt_weight", "nopt_weight", "mask_before_softmax", "max_grad_norm", "optimizer",
+        "adam_eps", "rmsprop_decay", "rmsprop_eps",
     ),
 }  # fmt: skip
 
@@ -88,20 +85,14 @@ def fit_to_classes(agent: TeamAgent, parts: Parts, chosen: Collection[str]) -> T
     """The settings, with what the user's own classes do in place of those that they do not take.
     One that the user chose is refused.
     """
-    config, optimizer = agent.config, agent.alg.optimizer
-    real = {
-        **msgspec.structs.asdict(type(config)()),
-        **{name: getattr(agent.alg, name) for name in _ATTRIBUTES if hasattr(agent.alg, name)},
-        "max_grad_norm": getattr(optimizer, "max_grad_norm", None),
-        "optimizer": "rmsprop" if isinstance(optimizer, RMSprop) else "adam",
-        "recurrent": bool(memory_size(agent.alg.model)),
-        "lr_end": None,
+    config, classes = agent.config, _classes(agent.config, parts)
+    real = msgspec.structs.asdict(type(config)()) | {
+        "recurrent": bool(memory_size(agent.alg.model))
     }
-    for role, made in _classes(config, parts).items():
-        idle = [name for name in _settings(config, role) if not accepts(made, name)]
-        idle += ["lr_end"] * ("lr" in idle)
-        config = fit(config, {k: real[k] for k in idle}, chosen, role, "add it to its constructor")
-    return config
+    for role in ("model", "mixer"):
+        idle = {k: real[k] for k in _settings(config, role) if not accepts(classes[role], k)}
+        config = fit(config, idle, chosen, role, "add it to its constructor")
+    return fit_to_algorithm(config, agent.alg, _settings(config, "algorithm"), chosen)
 
 
 def probe(agent: TeamAgent, slots: int) -> float:

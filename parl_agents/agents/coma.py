@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from parl_agents.agents.base import optimizer_state
+from parl_agents.agents import optimizer_state
 from parl_agents.agents.team import TeamAgent
 from parl_agents.algorithms import COMA
 from parl_agents.algorithms.optimizers import Tensors
@@ -34,12 +34,12 @@ class COMAAgent(TeamAgent):
         self._critic_update = Update(algorithm.critic_algorithm, compile)
 
     def state_dict(self) -> dict[str, Any]:
-        critic_optimizer = optimizer_state(self.alg.critic_algorithm.optimizer)
+        critic_optimizer = optimizer_state.of(self.alg.critic_algorithm)
         return super().state_dict() | {"critic_optimizer": critic_optimizer}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.alg.critic_algorithm.optimizer.set_state_dict(state["critic_optimizer"])
+        optimizer_state.restore(self.alg.critic_algorithm, state["critic_optimizer"])
 
     def _learn(self, batch: Columns) -> dict[str, Any]:
         def critic_targets(columns: Tensors) -> Tensors:
@@ -49,7 +49,7 @@ class COMAAgent(TeamAgent):
         q, statistics = self._fit_critic(steps, batch["widths"])
         epsilon = np.array([self.acted_epsilon], np.float32)
         outputs = super()._learn(batch | {"q": q, "epsilon": epsilon})
-        return outputs | statistics | {"agent_grad_norm": outputs["grad_norm"]}
+        return outputs | statistics | {"agent_grad_norm": outputs.get("grad_norm", 0.0)}
 
     def _fit_critic(
         self, steps: Columns, widths: np.ndarray
@@ -67,7 +67,7 @@ class COMAAgent(TeamAgent):
             columns = {name: array[time] for name, array in timed.items()}
             outputs = self._critic_update(columns, follows=time < len(counts) - 1)
             q[time], losses[time], norms[time] = (
-                to_array(outputs[name]) for name in ("q", "loss", "grad_norm")
+                to_array(outputs.get(name, 0.0)) for name in ("q", "loss", "grad_norm")
             )
         self.alg.unsynced_updates += len(counts)
         taken = np.take_along_axis(q, timed["action"][..., None], axis=2)[..., 0]

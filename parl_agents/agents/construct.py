@@ -8,6 +8,7 @@ import msgspec
 import paddle
 
 from parl_agents.algorithms import Algorithm
+from parl_agents.algorithms.optimizers import Adam, Optimizer, RMSprop
 from parl_agents.errors import UserError
 from parl_agents.models import AgentNetwork, JointValue, QMixer, QNetwork
 from parl_agents.settings.schema import RunConfig
@@ -53,3 +54,30 @@ def fit(
         if name in chosen and getattr(config, name) != value:
             raise UserError(f"Your {owner} does not take `{name}`. Drop the setting, or {fix}.")
     return msgspec.structs.replace(config, **real)
+
+
+def fit_to_algorithm(
+    config: Config, algorithm: Algorithm, names: Collection[str], chosen: Collection[str]
+) -> Config:
+    """`names` are the settings that an Algorithm is offered."""
+    own, optimizer, usual = type(algorithm), algorithm.optimizer, type(config)()
+    of_optimizer = {
+        "lr": algorithm.lr,
+        "max_grad_norm": getattr(optimizer, "max_grad_norm", None)
+        or getattr(getattr(optimizer, "_grad_clip", None), "clip_norm", None),
+        "optimizer": "rmsprop" if isinstance(optimizer, RMSprop) else "adam",
+        "adam_eps": optimizer.eps if isinstance(optimizer, Adam) else config.adam_eps,
+    }
+    # What `**settings` hands to our own optimiser is lost if the class then sets another.
+    is_ours = isinstance(optimizer, Optimizer)
+    lost = () if is_ours else of_optimizer.keys() - inspect.signature(own).parameters.keys()
+    real = {
+        name: of_optimizer.get(name, getattr(algorithm, name, getattr(usual, name)))
+        for name in names
+        if name in lost or not accepts(own, name)
+    }
+    if "lr" in real or not is_ours or algorithm.lr != config.lr:
+        real["lr_end"] = None
+    if real.get("target_tau"):
+        real |= {name: None for name in config.TARGET_SYNCS if name != "target_tau"}
+    return fit(config, real, chosen, "Algorithm", "add it to its constructor")

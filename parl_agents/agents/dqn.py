@@ -9,7 +9,7 @@ import paddle
 
 from parl_agents.acting.dqn import DQNActing
 from parl_agents.agents import deployment
-from parl_agents.agents.base import Agent
+from parl_agents.agents.base import Agent, loss_in
 from parl_agents.agents.inputs import Inputs
 from parl_agents.algorithms import DQN
 from parl_agents.algorithms.optimizers import Tensors
@@ -222,7 +222,7 @@ class DQNAgent(DQNActing, Agent):
         terminal = (batch.discount == 0).astype("float32")
         action, reward, terminal = (x.unsqueeze(1) for x in (batch.action, batch.reward, terminal))
         loss = self.alg.learn(batch.obs, action, reward, batch.next_obs, terminal)
-        return {"loss": 0.0 if loss is None else loss[0] if isinstance(loss, tuple) else loss}
+        return {"loss": loss_in(loss)}
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
         columns, single = self._inputs.observations(obs, mask)

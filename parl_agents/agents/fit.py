@@ -11,7 +11,6 @@ import paddle
 from parl_agents.agents.construct import accepts, fit
 from parl_agents.agents.dqn import overrides_learn, size_of_input
 from parl_agents.algorithms import DQN
-from parl_agents.algorithms.optimizers import Optimizer
 from parl_agents.errors import UserError
 from parl_agents.models import QNetwork
 from parl_agents.parts import Parts
@@ -53,23 +52,3 @@ def fit_to_classes(config: DQNConfig, parts: Parts, chosen: Collection[str]) -> 
         return config
     real = {"n_step": 1, "prioritized": False, "noisy": False, "recurrent": False}
     return fit(config, real, chosen, "learn()", "override loss() instead")
-
-
-def fit_to_algorithm(config: DQNConfig, algorithm: DQN, chosen: Collection[str]) -> DQNConfig:
-    optimizer = algorithm.optimizer
-    of_optimizer = {"max_grad_norm": None, "adam_eps": config.adam_eps}
-    if is_ours := isinstance(optimizer, Optimizer):
-        of_optimizer = {
-            "max_grad_norm": optimizer.max_grad_norm,
-            "adam_eps": getattr(optimizer, "eps", config.adam_eps),
-        }
-    real = {
-        name: of_optimizer[name] if name in of_optimizer else getattr(algorithm, name)
-        for name in ALGORITHM_SETTINGS
-        if not accepts(type(algorithm), name)
-    }
-    if "lr" in real or not is_ours:
-        real["lr_end"] = None
-    if real.get("target_tau"):
-        real |= {"target_sync_steps": None, "target_sync_episodes": None}
-    return fit(config, real, chosen, "Algorithm", "add it to its constructor")

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from parl_agents.acting.team import TeamActing
-from parl_agents.agents.base import Agent
+from parl_agents.agents.base import Agent, loss_in
 from parl_agents.agents.host import keep_freed_memory, one_blas_thread
 from parl_agents.algorithms import COMA
+from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.algorithms.team import TeamAlgorithm
 from parl_agents.compile import Function, Update
 from parl_agents.errors import UserError
@@ -109,7 +110,11 @@ class TeamAgent(TeamActing, Agent):
         return outputs
 
     def _learn(self, batch: Columns) -> dict[str, Any]:
-        return self._update.step_eagerly(self.alg.learn, batch, copy=False)
+        def learn(columns: Tensors) -> Tensors:
+            result = self.alg.learn(columns)
+            return result if isinstance(result, dict) else {"loss": loss_in(result)}
+
+        return self._update.step_eagerly(learn, batch, copy=False)
 
     def _answer(self, obs: Any, mask: Any, epsilon: float | None) -> np.ndarray:
         obs, mask, shape = self._checked(obs, mask)

@@ -21,6 +21,8 @@ def adapt(env: Any) -> gymnasium.Env[Any, Any]:
             f"{type(env).__name__} is a vector environment. Pass one environment's id, class or "
             "factory, and set num_envs for the number of copies."
         )
+    if hasattr(env, "possible_agents") or hasattr(env, "get_env_info"):
+        raise UserError(f"{type(env).__name__} has a team of agents. Use: parl-agents train qmix")
     if missing := [name for name in _INTERFACE if getattr(env, name, None) is None]:
         raise UserError(
             f"Expected an environment with {', '.join(_INTERFACE)}, but got a "

@@ -43,13 +43,15 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     crew = hire(config, cleanup)
 
     from parl_agents.agents.build import build_agent, probe_model
-    from parl_agents.agents.fit import fit_to_algorithm, fit_to_classes
+    from parl_agents.agents.construct import fit_to_algorithm
+    from parl_agents.agents.fit import ALGORITHM_SETTINGS, fit_to_classes
     from parl_agents.ranks.spread import on_ranks
     from parl_agents.training.dqn_learner import DQNLearner
 
     config = fit_to_classes(config, plan.parts, plan.chosen)
     agent = build_agent(config, envs.spaces, plan.parts)
-    config = plan.config = agent.config = fit_to_algorithm(config, agent.alg, plan.chosen)
+    config = fit_to_algorithm(config, agent.alg, ALGORITHM_SETTINGS, plan.chosen)
+    plan.config = agent.config = config
     device, reason = choose_device(config.device, probe_model(agent, config))
     if "algorithm" in own_parts(config) or (config.model and rank_devices(config.device)):
         _rehearse(config, envs, plan.parts)

@@ -96,7 +96,7 @@ def evaluate(
     if gif:
         raise UserError("A team's episodes are recorded with: parl-agents replay RUN --gif")
     with contextlib.ExitStack() as cleanup:
-        teams = open_for_evaluation(agent, env, kwargs, len(seeds), cleanup)
+        teams = open_for_evaluation(agent, env, kwargs, seeds, cleanup)
         return Examiner(agent, teams).play(seeds, lambda: None)
 
 
@@ -120,13 +120,19 @@ def is_simulated(env: Any) -> bool:
 
 
 def open_teams(
-    config: TeamConfig, env: Any, kwargs: dict[str, Any], count: int, cleanup: contextlib.ExitStack
+    config: TeamConfig,
+    env: Any,
+    kwargs: dict[str, Any],
+    count: int,
+    cleanup: contextlib.ExitStack,
+    seed: int | None = None,
 ) -> Teams:
+    """`seed`, by default the run's, serves environments that take one only when they are made."""
     teams = make_teams(
         env,
         1 if EnvMaker(env).is_instance else count,
         kwargs,
-        seed=config.seed,
+        seed=config.seed if seed is None else seed,
         max_episode_steps=config.max_episode_steps,
         team_reward=config.team_reward,
     )
@@ -138,11 +144,12 @@ def open_for_evaluation(
     agent: "TeamAgent | None",
     env: Any,
     kwargs: dict[str, Any],
-    episodes: int,
+    seeds: Sequence[int],
     cleanup: contextlib.ExitStack,
 ) -> Teams:
-    count = min(episodes, _SIMULATED_COPIES) if is_simulated(env) else 1
-    teams = open_teams((agent and agent.config) or TeamConfig(), env, kwargs, count, cleanup)
+    count = min(len(seeds), _SIMULATED_COPIES) if is_simulated(env) else 1
+    config = (agent and agent.config) or TeamConfig()
+    teams = open_teams(config, env, kwargs, count, cleanup, seeds[0])
     if agent:
         require_same_spaces(agent.spaces, teams.spaces)
     return teams

@@ -27,6 +27,14 @@ environments:
         lr_decay_steps: 400000
         updates_per_episode: 0.5
         target_sync_episodes: 64
+      coma:
+        recurrent: false
+        hidden: [128, 64]
+        num_envs: 32
+        lr: 2e-3
+        epsilon_start: 0.2
+        epsilon_end: 0.05
+        target_sync_updates: 100
   Foraging-*:
     <<: &fully_seen
       recurrent: false

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 import psutil
 
@@ -31,6 +32,7 @@ class Child(Link):
             env={**os.environ, **(env or {})},
             start_new_session=True,
         )
+        self._guard = None if sys.platform == "win32" else _guard(self.process.pid)
         super().__init__()
 
     def close(self, patience: float = 5.0) -> None:
@@ -42,7 +44,10 @@ class Child(Link):
                 end_descendants(self.process)
                 self.process.kill()
                 self.process.wait(5)
-        if sys.platform != "win32":
+        if sys.platform != "win32" and self._guard:
+            with self._guard:
+                self._guard.kill()
+            self._guard = None
             with contextlib.suppress(OSError):  # What a killed child had started, such as a game.
                 os.killpg(self.process.pid, 9)
 
@@ -60,3 +65,14 @@ class Child(Link):
         for pipe in (self.process.stdin, self.process.stdout):
             with contextlib.suppress(OSError):
                 pipe.close()
+
+
+def _guard(group: int) -> subprocess.Popen:
+    """Ends the child's group if this process dies. The child's own watch is a Python thread, which
+    native code can keep from running.
+    """
+    script = f"read _; sleep 4; kill -9 -{group}"
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(
+        script, shell=True, stdin=subprocess.PIPE, start_new_session=True, **silent
+    )

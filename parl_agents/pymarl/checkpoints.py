@@ -5,6 +5,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from parl_agents.battle.options import Options
 from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.loading import POLICY_ENTRIES, stored_config
@@ -49,17 +52,26 @@ class Saved:
 
     def _continued(self, fresh: dict[str, Any], config: RunConfig) -> dict[str, Any]:
         state, stored = self.state, stored_config(self.state)
-        if (stored.env, stored.env_kwargs) != (config.env, config.env_kwargs):
+        if _task(stored) != _task(config):
             say(f"The saved episodes are left out, as {stored.env} or its env_args have changed.")
             state = without_episodes(state)
         agent, learner, source = (state[name] for name in ("agent", "learner", "source"))
         if state["config"]["optimizer"] != fresh["config"]["optimizer"]:
             say(f"The optimiser starts anew, as the saved one is {state['config']['optimizer']}.")
             agent = agent | {k: v for k, v in fresh["agent"].items() if k.endswith("optimizer")}
-        if stored.seed != config.seed:
+        if stored.seed != config.seed or stored.actors:
             agent, source = agent | {"rng": fresh["agent"]["rng"]}, fresh["source"]
             learner["replay"]["rng"] = fresh["learner"]["replay"]["rng"]
         return {"agent": agent, "learner": learner, "source": source}
+
+
+def _task(config: RunConfig) -> tuple[str, dict[str, Any]]:
+    """The environment, and those of its arguments that can make a difference to an episode."""
+    usual = {}
+    if config.env.startswith(("battle/", "sc2/")):
+        usual = msgspec.structs.asdict(Options())
+    arguments = (usual | config.env_kwargs).items()
+    return config.env, {k: v for k, v in arguments if not k.startswith("replay_")}
 
 
 def read_saved(keys: Keys, config: RunConfig, log: logging.Logger) -> Saved:
@@ -132,6 +144,6 @@ def _require_same_networks(path: Path, stored: RunConfig, config: RunConfig) -> 
         if (value := getattr(stored, name, None)) != getattr(config, name, None):
             fix = f"Set {' and '.join(SOURCES[name])} as in its run" if name in SOURCES else ""
             raise UserError(
-                f"{path} has the shape {value} where this config has {getattr(config, name)}. "
+                f"{path} has {name}={value} where this config has {getattr(config, name)}. "
                 f"{fix or 'Go on with parl-agents train --resume'}."
             )

@@ -82,7 +82,6 @@ class Keys(Defaults, frozen=True, kw_only=True):
     use_rnn: bool = True
     target_update_interval_or_tau: Positive | None = None
     reward_scalarisation: Literal["sum", "mean"] = "sum"
-    hypergroup: Any = None
 
     @property
     def only_tests(self) -> bool:
@@ -98,6 +97,7 @@ _FIXED: dict[str, dict[str, Any]] = {
         "critic_baseline_fn": "coma",
         "critic_train_mode": "seq",
         "critic_train_reps": 1,
+        "hypergroup": None,
     },
     "targets are TD(lambda), which td_lambda sets": {
         "q_nstep": 0,

@@ -79,7 +79,8 @@ def _test(
     config, env = plan.config, plan.parts.env
     assert isinstance(config, TeamConfig)
     copies = min(keys.batch_size_run, keys.test_nepisode)
-    teams = family.open_teams(config, env, config.env_kwargs, copies, cleanup)
+    seeds = evaluation_seeds(keys.test_nepisode, keys.seed)
+    teams = family.open_teams(config, env, config.env_kwargs, copies, cleanup, seeds[0])
     if "spaces" in saved.state:
         family.require_same_spaces(msgspec.convert(saved.state["spaces"], TeamSpaces), teams.spaces)
     if keys.save_replay:
@@ -89,7 +90,6 @@ def _test(
     record.claim()
     cleanup.enter_context(record.running())
     stats = Stats(record, keys.use_tensorboard, cleanup)
-    seeds = evaluation_seeds(keys.test_nepisode, keys.seed)
     played = family.Examiner(agent, teams).play(seeds, lambda: None)
     stats.add(of_episodes(played, "test_"), saved.t_env)
     log.info(stats.summary(saved.t_env, len(played)))

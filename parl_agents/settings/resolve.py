@@ -90,17 +90,19 @@ def amend(stored: RunConfig, chosen: Mapping[str, Any]) -> RunConfig:
                 f"A resumed run keeps its {name} ({getattr(stored, name)}), so it cannot be "
                 f"{value}. To go on from its weights with other settings, use --init."
             )
-    return msgspec.structs.replace(stored, **chosen)
+    return msgspec.structs.replace(stored, **_layered(type(stored), chosen))
 
 
 def _layered(schema: Schema, *layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Choosing one way to sync the target turns the other ways off."""
+    """Later layers win. Choosing one way to sync the target, or one goal, turns the others off."""
     values: dict[str, Any] = {}
     for layer in layers:
-        syncs = [name for name in schema.TARGET_SYNCS if layer.get(name) is not None]
-        if len(syncs) > 1:
-            raise UserError(f"{' and '.join(syncs)} both sync the target. Set only one.")
-        values |= dict.fromkeys(schema.TARGET_SYNCS if syncs else ()) | dict(layer)
+        for rivals, job in ((schema.TARGET_SYNCS, "sync the target"), (schema.GOALS, "set a goal")):
+            named = [name for name in rivals if layer.get(name) is not None]
+            if len(named) > 1:
+                raise UserError(f"{' and '.join(named)} both {job}. Set only one.")
+            values |= dict.fromkeys(rivals if named else ())
+        values |= layer
     return values
 
 

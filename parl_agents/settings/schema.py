@@ -45,6 +45,8 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
         **dict.fromkeys(("cluster", "synchronous", "actor_timeout_seconds"), "actors"),
     }
     TARGET_SYNCS: ClassVar[tuple[str, ...]] = ()  # Choosing one of them turns the others off.
+    GOALS: ClassVar[tuple[str, ...]] = ()  # Likewise.
+    SHAPING: ClassVar[tuple[str, ...]] = ()  # Weights fit only a run that agrees on these.
     # These do not alter what is learned, so a resumed run may change them.
     RESUMABLE: ClassVar[tuple[str, ...]] = (
         "steps", "device", "compile", "eval_every_steps", "eval_episodes", "eval_max_steps",

@@ -1,5 +1,6 @@
 """The settings of the multi-agent algorithms."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,6 +14,8 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
     """What IQL, VDN, QMIX, QTRAN and COMA share."""
 
     FAMILY: ClassVar = "teams"
+    GOALS: ClassVar = ("target_return", "target_win_rate")
+    SHAPING: ClassVar = ("obs_last_action", "obs_agent_id", "normalize_observations", "recurrent")
     RESUMABLE: ClassVar = (*ReplayConfig.RESUMABLE, "target_win_rate", "eval_greedy")
 
     env: str = "battle/3m"
@@ -45,11 +48,6 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
         float, about("updates for each episode played", gt=0, le=10_000)
     ] = 0.25
 
-    @classmethod
-    def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        by_return = chosen.get("target_return") is not None and "target_win_rate" not in chosen
-        return {"target_win_rate": None} if by_return else {}
-
     def check(self) -> None:
         super().check()
         if self.buffer_size < self.num_envs:
@@ -59,8 +57,6 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
             )
         if not self.hidden:
             raise UserError("hidden needs at least one width, such as 64.")
-        if self.target_return is not None and self.target_win_rate is not None:
-            raise UserError("target_return and target_win_rate both say when to stop. Set one.")
         usual = type(self)()
         for name in ("adam_eps", "rmsprop_decay", "rmsprop_eps"):
             if not name.startswith(self.optimizer) and getattr(self, name) != getattr(usual, name):
@@ -137,14 +133,12 @@ class COMAConfig(TeamConfig, frozen=True, kw_only=True):
     @classmethod
     def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
         """COMA learns on its policy, so by default each episode is in one update."""
-        given = cls(**values)
-        episodes = chosen.get("batch_size", max(given.batch_size, given.num_envs))
-        once = {
-            "batch_size": episodes,
-            "buffer_size": episodes,
-            "updates_per_episode": 1 / episodes,
-        }
-        once["num_envs"] = min(given.num_envs, episodes)
-        return super().implied(values, chosen) | {
-            name: value for name, value in once.items() if name not in chosen
-        }
+        given, copies = cls(**values), cls(**values).num_envs
+        if "batch_size" in chosen:
+            episodes = given.batch_size
+            copies = max(n for n in range(1, copies + 1) if episodes % n == 0)
+        else:
+            episodes = math.ceil(given.batch_size / copies) * copies
+        once = {"batch_size": episodes, "buffer_size": episodes, "num_envs": copies}
+        rate = {"updates_per_episode": 1 / episodes}
+        return {name: value for name, value in (once | rate).items() if name not in chosen}

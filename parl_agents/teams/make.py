@@ -38,6 +38,8 @@ def make_teams(
     if team_reward not in TEAM_REWARDS:
         raise UserError(f"team_reward must be 'sum' or 'mean', but is {team_reward!r}.")
     kwargs = dict(kwargs or {})
+    if env in ("battle", "sc2"):
+        raise UserError(f"Name the map too, as in {env}/3m. `parl-agents maps` lists them.")
     is_name = isinstance(env, str) and is_built_in(env)
     family, slash, name = env.partition("/") if is_name else ("", "", "")
     if slash and family in ("game", "battle"):
@@ -69,6 +71,8 @@ def _game(name: str, count: int, kwargs: dict[str, Any]) -> Teams:
 def _battle(map_name: str, count: int, kwargs: dict[str, Any]) -> Teams:
     from parl_agents.battle.teams import BattleTeams
 
+    if taken := kwargs.keys() & {"map_name", "count"}:
+        raise UserError(f"Drop the argument {min(taken)}: battle/MAP and num_envs set those.")
     return BattleTeams(count, map_name, **kwargs)
 
 

@@ -19,7 +19,7 @@ class Judge:
         self._examiner = examiner
         self._config = config
         win_rate = getattr(config, "target_win_rate", None)
-        self.by_wins = win_rate is not None and config.target_return is None
+        self.by_wins = win_rate is not None
         targets = (config.target_return, win_rate, examiner.reward_threshold)
         self.target = next((target for target in targets if target is not None), None)
 

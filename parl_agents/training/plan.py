@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from parl_agents import user_code
+from parl_agents.console import say
 from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.loading import read_policy, stored_config
@@ -48,6 +49,14 @@ class Plan:
                 f"{self.config.init} is a run of {stored.algorithm}, whose weights do not suit "
                 f"{self.config.algorithm}. Drop init."
             )
+        for name in self.config.SHAPING:
+            if (value := getattr(stored, name)) != getattr(self.config, name):
+                raise UserError(
+                    f"The weights of {self.config.init} need {name} to be {value}. Set it so."
+                )
+        layers = state["agent"]["layers"]
+        if base_of(stored) != base_of(self.config) and layers.pop("mixer", None):
+            say(f"Only the agents' network is taken, as the mixer is {base_of(stored)}'s.")
         return state
 
     def restore(self, loop: "Loop") -> None:
