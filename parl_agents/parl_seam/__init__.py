@@ -3,7 +3,7 @@
 PARL's own `__init__` prints, forks a helper to look for Paddle (which fails under spawn and
 misses Paddle 2.6 and later), and loads SciPy, gRPC and ZeroMQ. Here the package is assembled
 without running it, and each part loads when it is first named. `wire` and `jobs` serve our
-own actors on xparl.
+own actors on xparl, and `__main__` its master and workers.
 """
 
 import contextlib

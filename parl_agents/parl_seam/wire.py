@@ -30,8 +30,8 @@ def ask(address: str, *frames: str, seconds: float = MASTER_SECONDS) -> list[byt
 
 
 def master_versions(address: str) -> dict[str, str]:
-    _, parl, major, minor, _ = (frame.decode() for frame in ask(address, "[CHECK_VERSION]"))
-    return {"Python": f"{major}.{minor}", "PARL": parl}
+    _, parl, major, minor, arrow = (frame.decode() for frame in ask(address, "[CHECK_VERSION]"))
+    return {"Python": f"{major}.{minor}", "PARL": parl, "pyarrow": arrow.replace("None", "absent")}
 
 
 def count_cpus(address: str) -> Cpus:

@@ -34,8 +34,10 @@ class Cluster:
         self._versions["parl-agents"] = parl_agents.__version__
         self._gathering, self._sources = threading.Lock(), b""
         host, _, port = address.rpartition(":")
+        if not 0 < int(port) < 2**16:
+            raise UserError(f"The port in --cluster {address} must be from 1 to 65535.")
         try:
-            master = "{}:{}".format(*socket.getaddrinfo(host, port, socket.AF_INET)[0][4])
+            master = f"{socket.gethostbyname(host)}:{port}"
             self._require_fit_master(master)
             self._connection = Connection(master)
         except (OSError, UnicodeError, ChildLostError):
@@ -69,11 +71,12 @@ class Cluster:
 
     def _require_fit_master(self, master: str) -> None:
         here = {"Python": "{}.{}".format(*sys.version_info), "PARL": SUPPORTED_VERSION}
+        here["pyarrow"] = "absent"  # Or else the jobs would serialise with it.
         for name, version in wire.master_versions(master).items():
             if version != here[name]:
                 raise UserError(
-                    f"The cluster at {self._address} runs {name} {version}, and this machine "
-                    f"{name} {here[name]}. Start xparl, on every host, with {name} {here[name]}."
+                    f"The cluster at {self._address} runs {name} {version}, but this run needs "
+                    f"{name} {here[name]}. Start xparl on every host from such an environment."
                 )
         deadline = time.monotonic() + _ROOM_SECONDS  # Workers may be joining just now.
         while sum(cpus := wire.count_cpus(master)) < self._count:
@@ -83,8 +86,8 @@ class Cluster:
 
     def _too_few(self, free: int) -> UserError:
         return UserError(
-            f"{self._count} actors need a CPU each, but the cluster at {self._address} has {free} "
-            f"free. Lower --actors, or add CPUs with `xparl connect --address {self._address}`."
+            f"--actors {self._count} needs as many CPUs, but the cluster at {self._address} has "
+            f"{free} free. Use fewer, or add some with `xparl connect --address {self._address}`."
         )
 
     def _open_job(self, handler: str, env: Mapping[str, str]) -> Job:
