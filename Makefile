@@ -18,7 +18,7 @@ train: $(VENV)/.installed
 	$(RUN) train/dqn.py $(ARGS)
 
 test: $(VENV)/.installed-dev $(VENV)/old-gym
-	$(RUN) -m pytest -n 2 $(ARGS)
+	$(RUN) -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(RUN) -m ruff check .

@@ -1,0 +1,3 @@
+limit: 7
+allies: [{unit: marine, count: 2}]
+enemies: [{unit: marine}]
