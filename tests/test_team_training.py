@@ -15,7 +15,6 @@ from team_tasks import Forever, Seeded, quick
 import parl_agents as pa
 from parl_agents.algorithms import VDN
 from parl_agents.cli import main
-from parl_agents.compile.eager import to_tensors
 from parl_agents.models import AgentNetwork
 from parl_agents.replay.episodes import pack
 from parl_agents.runs.folder import RunFolder
@@ -119,7 +118,8 @@ def test_learning_sees_the_values_that_acting_saw():
     assert len({episode.length for episode in episodes}) > 1
     longest = max(episodes, key=lambda episode: episode.length).slots
     columns = pack([episode.slots for episode in episodes])
-    q, _ = agent.alg.prepare(to_tensors(columns, paddle.CPUPlace())).unroll(agent.alg.model)
+    tensors = {name: paddle.to_tensor(array) for name, array in columns.items()}
+    q, _ = agent.alg.prepare(tensors).unroll(agent.alg.model)
     for slot, row in zip(longest, columns["widths"].cumsum() - columns["widths"], strict=True):
         np.testing.assert_allclose(agent.q_values(slot["obs"]), q[row].numpy(), atol=1e-4)
         agent.predict(slot["obs"], np.eye(9)[slot["action"]])  # Makes it repeat the action.
