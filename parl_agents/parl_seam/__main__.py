@@ -2,7 +2,7 @@
 
     export XPARL_PYTHON="python -m parl_agents.parl_seam"
 
-xparl then runs each of its programs through this one.
+The `xparl` command then runs its programs through this one.
 """
 
 import importlib
@@ -47,6 +47,7 @@ def main() -> None:
     del sys.argv[0]
     if not sys.argv or not sys.argv[0].endswith("remote/start.py"):
         os.execv(sys.executable, [sys.executable, *sys.argv])
+    os.environ.pop("XPARL_PYTHON", None)  # Jobs need no repair, and one that fails stalls a worker.
     remote = importlib.import_module("parl.remote")
     _ignore_dropped_workers(remote)
     _wait_for_the_master(remote)
