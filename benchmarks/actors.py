@@ -1,21 +1,25 @@
 """What actors give. docs/cluster.md explains each table.
 
-With --cluster, the actors run there. Start one with 16 CPUs, fenced as that page says.
+With --xparl, it runs on a cluster in network namespaces, which needs Linux, root and iproute2.
 """
 
 import argparse
 import csv
 import statistics
+import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 from actor_envs import Slow
+from cluster_hosts import isolated_cluster
 from measure import ROOT, header, measure, row
 
 import parl_agents as pa
 from parl_agents.actors.players import DQNPlayer
+from parl_agents.actors.source import ActorSource
 
 UNWATCHED = {"eval_episodes": 0, "quiet": True, "checkpoint_every_steps": 10**12}
 NO_LEARNING = {"learning_starts": 10**12}
@@ -45,7 +49,7 @@ def rate(env: Any, steps: int, **settings: Any) -> dict[str, float]:
 def waiting(where: dict[str, Any], _: Any) -> None:
     header("Actors, at 5 ms a step", "Steps a second", "Against one", "Policy lag")
     results = {
-        count: rate(Slow, 1600 * count, env_kwargs={"wait": 0.005}, actors=count, **EARLY, **where)
+        count: rate(Slow, 1200 * count, env_kwargs={"wait": 0.005}, actors=count, **EARLY, **where)
         for count in (1, 16)
     }
     for count, result in results.items():
@@ -91,10 +95,26 @@ def memory(where: dict[str, Any], _: Any) -> None:
         sizes.append([process.memory_info().rss for process in actors])
         return {}
 
-    with mock.patch("parl_agents.actors.source.ActorSource.statistics", look):
+    with mock.patch.object(ActorSource, "statistics", look):
         rate("CartPole-v1", 20_000, actors=2)
     header("Resident memory", "MB")
     row("a local actor on CartPole", max(map(max, sizes)) // 10**6)
+
+
+def on_xparl(parts: list[str]) -> int:
+    with isolated_cluster([9, 9], quick_start=True) as cluster:
+        script = Path(__file__).resolve()
+        result = cluster.run([sys.executable, script, *parts, "--cluster", cluster.address])
+    print(result.stdout, result.stderr)
+    return result.returncode
+
+
+def start_once_idle(source: ActorSource, start: Any = ActorSource.start) -> None:
+    """xparl starts a spare job for each one that is taken, and here those share our cores."""
+    for _ in range(30):
+        if psutil.cpu_percent(interval=1) < 40:
+            break
+    start(source)
 
 
 if __name__ == "__main__":
@@ -103,6 +123,10 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--cluster", metavar="HOST:PORT")
     parser.add_argument("--peer-python", default=".peers/bin/python")
+    parser.add_argument("--xparl", action="store_true")
     options = parser.parse_args()
-    for part in options.parts:
-        parts[part]({"cluster": options.cluster}, options.peer_python)
+    if options.xparl:
+        sys.exit(on_xparl(options.parts))
+    with mock.patch.object(ActorSource, "start", start_once_idle):
+        for part in options.parts:
+            parts[part]({"cluster": options.cluster}, options.peer_python)

@@ -26,6 +26,13 @@ _XPARL = [sys.executable, "-c", "from parl.remote.scripts import main; main()"]
 _UNSHARE = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
 _SUBNET = "10.77.0"
 _PORT = 8010
+# Each of xparl's many processes would spend three seconds on imports that it never uses.
+_QUICK_START = """
+import os, sys, types
+if any(name in " ".join(sys.orig_argv[1:4]) for name in ("parl/remote", "parl.remote")):
+    sys.modules["scipy.signal"] = types.ModuleType("signal")
+    os.register_at_fork(after_in_child=lambda: sys.modules.update(paddle=None))
+"""
 
 
 def why_unavailable() -> str:
@@ -184,11 +191,16 @@ class IsolatedCluster:
 
 @contextlib.contextmanager
 def isolated_cluster(
-    cpus: Sequence[int], env: Mapping[str, str] | None = None
+    cpus: Sequence[int], env: Mapping[str, str] | None = None, quick_start: bool = False
 ) -> Iterator[IsolatedCluster]:
     """A master, and a worker host for each number in `cpus`. `env` adds to xparl's variables."""
     with tempfile.TemporaryDirectory() as top, contextlib.ExitStack() as cleanup:
-        cluster = IsolatedCluster(Path(top), cleanup, env or {})
+        variables = dict(env or {})
+        if quick_start:
+            site = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+            (site / "sitecustomize.py").write_text(_QUICK_START, "utf-8")
+            variables["PYTHONPATH"] = f"{site}:{ROOT}"
+        cluster = IsolatedCluster(Path(top), cleanup, variables)
         for count in cpus:
             cluster.add_worker(count)
         cluster.wait_for_free_cpus(sum(cpus))

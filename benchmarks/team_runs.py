@@ -15,7 +15,7 @@ from parl_agents.rollouts import play
 from parl_agents.teams.random_actor import random_actor
 
 ALGORITHMS = ("iql", "vdn", "qmix", "qtran", "coma")
-STEPS = {"3m": 50_000, "2s3z": 200_000}
+STEPS = {"3m": 120_000, "2s3z": 200_000}
 SEEDS = 3
 
 

@@ -24,14 +24,6 @@ from cluster_trials import NAPPING, Training, break_things, start_plain_script
 pytestmark = [pytest.mark.usefixtures("no_curve"), pytest.mark.xdist_group("cluster")]
 PLAIN_SECONDS = 50  # Unrepaired, PARL gives a healthy object up within 40.
 
-# Each of xparl's forty processes would spend three seconds on imports that it never uses.
-QUICK_START = """
-import os, sys, types
-if any(name in " ".join(sys.orig_argv[1:4]) for name in ("parl/remote", "parl.remote")):
-    sys.modules["scipy.signal"] = types.ModuleType("signal")
-    os.register_at_fork(after_in_child=lambda: sys.modules.update(paddle=None))
-"""
-
 # As a notebook's cell, it has no file.
 HANGING_CELL = """
 import os, subprocess, sys, gymnasium, parl_agents as pa
@@ -48,14 +40,12 @@ pa.train("dqn", Hanging, actors=1, cluster=sys.argv[1], actor_timeout_seconds=3,
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster():
     if not parl_seam.parl_is_installed():
         pytest.skip("PARL is not installed")
     if reason := why_unavailable():
         pytest.skip(reason)
-    site = tmp_path_factory.mktemp("site")
-    (site / "sitecustomize.py").write_text(QUICK_START)
-    with isolated_cluster([2, 2], REPAIRED | {"PYTHONPATH": f"{site}:{ROOT}"}) as started:
+    with isolated_cluster([2, 2], REPAIRED, quick_start=True) as started:
         yield started
 
 
