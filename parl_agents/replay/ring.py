@@ -91,7 +91,7 @@ class Ring:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "heads": self.heads,
+            "heads": self.heads.copy(),
             "filled": self.filled,
             "observation_names": self.observation_names,
             "columns": {name: array[: self.filled] for name, array in self.columns.items()},
@@ -99,7 +99,7 @@ class Ring:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Takes over the state's arrays where it can, so that a full buffer is in memory once."""
-        self.heads, self.filled = state["heads"], state["filled"]
+        self.heads, self.filled = state["heads"].copy(), state["filled"]
         self.observation_names = state["observation_names"]
         bytes_per_slot = sum(a.itemsize * math.prod(a.shape[1:]) for a in state["columns"].values())
         self._require_memory(bytes_per_slot, self.size - self.filled)
