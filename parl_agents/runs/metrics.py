@@ -1,5 +1,6 @@
 """metrics.csv and the TensorBoard events beside it."""
 
+import array
 import contextlib
 import csv
 import io
@@ -33,10 +34,20 @@ class Metrics:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "metrics.csv"
-        self.rows: list[Row] = []
-        self._columns = list(_FIRST_COLUMNS)
+        # By column, with NaN for a gap, so that a long run's rows take little memory.
+        self._columns = {name: array.array("d") for name in _FIRST_COLUMNS}
         self._written = 0
         self._events: Any = None
+
+    def __len__(self) -> int:
+        return len(self._columns["steps"])
+
+    def rows(self, start: int = 0) -> list[Row]:
+        lines = zip(*(column[start:] for column in self._columns.values()), strict=True)
+        return [
+            {k: v for k, v in zip(self._columns, line, strict=True) if not math.isnan(v)}
+            for line in lines
+        ]
 
     def open(self, steps: int) -> None:
         self._written = 0
@@ -48,10 +59,12 @@ class Metrics:
         self._log_event(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
 
     def add(self, row: Row) -> None:
-        self.rows.append(row)
-        if new_columns := [name for name in row if name not in self._columns]:
-            self._columns += new_columns
-            self._written = 0
+        for name in row:
+            if name not in self._columns:
+                self._columns[name] = array.array("d", [math.nan] * len(self))
+                self._written = 0
+        for name, column in self._columns.items():
+            column.append(row.get(name, math.nan))
         self._write()
         scalars = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "steps"]
         self._log_event(step=int(row["steps"]), summary=Summary(value=scalars))
@@ -62,19 +75,11 @@ class Metrics:
                 self._events.close()
 
     def state_dict(self) -> dict[str, Any]:
-        table = [[row.get(name, math.nan) for name in self._columns] for row in self.rows]
-        return {"columns": self._columns, "rows": np.array(table, float)}
+        return {"columns": list(self._columns), "rows": np.array(list(self._columns.values())).T}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._columns = state["columns"]
-        self.rows = [
-            {
-                name: value
-                for name, value in zip(self._columns, row, strict=True)
-                if not math.isnan(value)
-            }
-            for row in state["rows"].tolist()
-        ]
+        table = state["rows"].reshape(-1, len(state["columns"]))
+        self._columns = {k: array.array("d", table[:, i]) for i, k in enumerate(state["columns"])}
 
     def _log_event(self, **fields: Any) -> None:
         with writing(self.path.parent):
@@ -83,11 +88,11 @@ class Metrics:
 
     def _write(self) -> None:
         text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+        writer = csv.DictWriter(text, list(self._columns), lineterminator="\n")
         if not self._written:
             writer.writeheader()
         writer.writerows(
-            {k: f"{v:.10g}" for k, v in row.items()} for row in self.rows[self._written :]
+            {k: f"{v:.10g}" for k, v in row.items()} for row in self.rows(self._written)
         )
         with writing(self.path):
             try:
@@ -97,4 +102,4 @@ class Metrics:
                     file.write(text.getvalue())
             except PermissionError:
                 return  # On Windows, Excel locks a file that it shows. The next row catches up.
-        self._written = len(self.rows)
+        self._written = len(self)

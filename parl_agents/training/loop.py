@@ -107,7 +107,7 @@ class Loop:
                     if self._save_is_due():
                         self._save()
             self._save()
-            if not self.metrics.rows or self.metrics.rows[-1]["steps"] < learner.steps:
+            if all(row["steps"] < learner.steps for row in self.metrics.rows(start=-1)):
                 self.metrics.add(self._row())  # After the save: a longer run has no such row.
 
     def state_dict(self) -> dict[str, Any]:

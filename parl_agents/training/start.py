@@ -86,7 +86,7 @@ def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> 
     except (WriteError, HaltError) as error:
         raise type(error)(f"{error}\nThen go on with:\n  {plan.resume_command()}") from None
     if trouble := curve.draw(
-        folder.curve_path, loop.metrics.rows, config.env, summary["target_return"]
+        folder.curve_path, loop.metrics.rows(), config.env, summary["target_return"]
     ):
         say(f"Could not draw {folder.curve_path}: {trouble}")
     if loop.stop():
