@@ -12,13 +12,12 @@ import numpy as np
 import psutil
 import pytest
 from actor_tasks import Corridor
+from cluster_project.own_model import Branching
 from conftest import COMPILED, QUICK, ROOT, flags, metrics, quick_train, same, start_python, succeed
-from paddle import nn
 from tasks import Walk
 
 import parl_agents as pa
 from parl_agents.experience import Chunk
-from parl_agents.models import Model
 from parl_agents.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -179,17 +178,6 @@ def test_no_process_outlives_the_learner(number, trouble):
         learner.send_signal(number)
         assert learner.wait(60) == (130 if number == signal.SIGINT else -9)
         assert_all_gone()
-
-
-class Branching(Model):
-    """It cannot be compiled."""
-
-    def __init__(self, size, actions):
-        super().__init__()
-        self.layer = nn.Linear(size, actions)
-
-    def forward(self, obs):
-        return self.layer(obs) if float(obs.sum()) > -1e9 else self.layer(-obs)
 
 
 def test_actors_run_paddle_for_a_model_that_does_not_compile():

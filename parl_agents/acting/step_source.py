@@ -9,13 +9,18 @@ import numpy as np
 from parl_agents.acting.base import Source
 from parl_agents.acting.dqn import DQNActing
 from parl_agents.console import say
-from parl_agents.envs import EnvGroup
+from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.errors import NonFiniteError
 from parl_agents.experience import Chunk, Episode
 from parl_agents.seeding import Purpose, Seeds, borrowed_globals, global_state, set_global_state
+from parl_agents.settings.schema import DQNConfig
 from parl_agents.spaces import Columns
 
 _CHUNK_BYTES = 1 << 24
+
+
+def env_maker(config: DQNConfig, env: Any, kwargs: dict[str, Any]) -> EnvMaker:
+    return EnvMaker(env, kwargs, config.frame_stack, config.max_episode_steps)
 
 
 class LocalSource(Source):

@@ -1,5 +1,6 @@
 """Whole episodes of a team, from environments in this process."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,11 +9,35 @@ import numpy as np
 from parl_agents.acting.base import Source
 from parl_agents.acting.team import TeamActing
 from parl_agents.console import say
+from parl_agents.envs import EnvMaker
 from parl_agents.errors import StoppedError
 from parl_agents.experience import Episode
 from parl_agents.rollouts import rollout
 from parl_agents.seeding import Purpose, Seeds, global_state, set_global_state
+from parl_agents.settings.team_schema import TeamConfig
 from parl_agents.teams.base import Teams
+from parl_agents.teams.make import make_teams
+
+
+def open_teams(
+    config: TeamConfig,
+    env: Any,
+    kwargs: dict[str, Any],
+    count: int,
+    cleanup: contextlib.ExitStack,
+    seed: int | None = None,
+) -> Teams:
+    """`seed`, by default the run's, serves environments that take one only when they are made."""
+    teams = make_teams(
+        env,
+        1 if EnvMaker(env).is_instance else count,
+        kwargs,
+        seed=config.seed if seed is None else seed,
+        max_episode_steps=config.max_episode_steps,
+        team_reward=config.team_reward,
+    )
+    cleanup.callback(teams.close)
+    return teams
 
 
 class Rollout(NamedTuple):

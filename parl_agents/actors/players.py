@@ -10,15 +10,14 @@ import numpy as np
 
 from parl_agents.acting.base import Acting, Source
 from parl_agents.acting.dqn import DQNActing
-from parl_agents.acting.step_source import LocalSource
+from parl_agents.acting.step_source import LocalSource, env_maker
 from parl_agents.acting.team import TeamActing
-from parl_agents.acting.team_source import Rollout, TeamSource
-from parl_agents.envs import EnvGroup, EnvMaker
+from parl_agents.acting.team_source import Rollout, TeamSource, open_teams
+from parl_agents.envs import EnvGroup
 from parl_agents.experience import Chunk, Episode
 from parl_agents.replay.episodes import slot_type
 from parl_agents.seeding import Purpose, generator, seed_globals
 from parl_agents.spaces import Columns
-from parl_agents.teams.make import make_teams
 
 
 class Player(Acting):
@@ -90,7 +89,7 @@ class DQNPlayer(DQNActing, Player):
 
     def _open_source(self, seed: int, cleanup: contextlib.ExitStack) -> Source:
         config = self.config
-        maker = EnvMaker(self.env, config.env_kwargs, config.frame_stack, config.max_episode_steps)
+        maker = env_maker(config, self.env, config.env_kwargs)
         envs = cleanup.enter_context(contextlib.closing(EnvGroup(maker, config.num_envs)))
         return LocalSource(envs, self, seed)
 
@@ -111,12 +110,10 @@ class TeamPlayer(TeamActing, Player):
 
     def _open_source(self, seed: int, cleanup: contextlib.ExitStack) -> Source:
         config = self.config
-        options = {"max_episode_steps": config.max_episode_steps, "team_reward": config.team_reward}
         kwargs = dict(config.env_kwargs)
         if isinstance(kwargs.get("seed"), int):  # Or else all actors would play the same episodes.
             kwargs["seed"] = (kwargs["seed"] + seed) % 2**30
-        teams = make_teams(self.env, config.num_envs, kwargs, seed=seed, **options)
-        cleanup.callback(teams.close)
+        teams = open_teams(config, self.env, kwargs, config.num_envs, cleanup, seed)
         return TeamSource(teams, self, seed)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import paddle
 
-from parl_agents.agents.construct import construct
+from parl_agents.agents.construct import construct, construct_model
 from parl_agents.agents.dqn import DQNAgent, size_of_input
 from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS, classes_of
 from parl_agents.errors import UserError
@@ -107,7 +107,4 @@ def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces)
     settings = {name: getattr(config, name) for name in MODEL_SETTINGS}
     takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
     sizes = {"obs_shape": _obs_shape(spaces), "n_actions": spaces.n_actions}
-    model = construct(factory, sizes if takes_sizes else {}, settings)
-    if not isinstance(model, paddle.nn.Layer):
-        raise UserError(f"Expected a Model, but got {model!r}. Subclass parl_agents.models.Model.")
-    return model
+    return construct_model(factory, sizes if takes_sizes else {}, settings)

@@ -8,7 +8,7 @@ import msgspec
 import paddle
 
 from parl_agents.agents.coma import COMAAgent
-from parl_agents.agents.construct import accepts, construct, fit, fit_to_algorithm
+from parl_agents.agents.construct import accepts, construct, construct_model, fit, fit_to_algorithm
 from parl_agents.agents.team import TeamAgent
 from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN
 from parl_agents.errors import UserError
@@ -45,12 +45,9 @@ def build_agent(
 
     def network(role: str, sizes: dict[str, int], **optional: int) -> paddle.nn.Layer:
         made = classes[role]
-        if isinstance(made, paddle.nn.Layer):
-            move_to(made, device)
-        else:
-            made = construct(made, sizes, _settings(config, role) | optional)
         if not isinstance(made, paddle.nn.Layer):
-            raise UserError(f"Expected a Model, not {made!r}. Subclass parl_agents.models.Model.")
+            return construct_model(made, sizes, _settings(config, role) | optional)
+        move_to(made, device)
         return made
 
     inputs = AgentInputs(spaces, config.obs_last_action, config.obs_agent_id).size

@@ -46,6 +46,15 @@ def construct(factory: Any, arguments: Mapping[str, Any], settings: Mapping[str,
     return factory(*arguments.values(), **accepted)
 
 
+def construct_model(
+    factory: Any, arguments: Mapping[str, Any], settings: Mapping[str, Any]
+) -> paddle.nn.Layer:
+    model = construct(factory, arguments, settings)
+    if not isinstance(model, paddle.nn.Layer):
+        raise UserError(f"Expected a Model, but got {model!r}. Subclass parl_agents.models.Model.")
+    return model
+
+
 def fit(
     config: Config, real: Mapping[str, Any], chosen: Collection[str], owner: str, fix: str
 ) -> Config:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from parl_agents.acting.step_source import LocalSource
+from parl_agents.acting.step_source import LocalSource, env_maker
 from parl_agents.actors.crew import hire
 from parl_agents.actors.players import DQNPlayer
 from parl_agents.actors.source import ActorSource
 from parl_agents.devices import choose_device, rank_devices
-from parl_agents.envs import EnvGroup, EnvMaker
+from parl_agents.envs import EnvGroup
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.families import Assembly
@@ -35,7 +35,7 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     if config.env.startswith(("battle/", "sc2/", "game/")):
         raise UserError(f"{config.env} has a team of agents. Use: parl-agents train qmix")
     copies = 1 if config.actors else config.num_envs
-    envs = EnvGroup(_maker(config, plan.parts.env, config.env_kwargs), copies)
+    envs = EnvGroup(env_maker(config, plan.parts.env, config.env_kwargs), copies)
     cleanup.callback(envs.close)
     envs.check()
     if start := plan.start():
@@ -89,7 +89,7 @@ def evaluate(
 ) -> list[Episode]:
     recorder = GifRecorder(gif) if gif else None
     config = agent.config or DQNConfig()
-    maker, max_steps = _maker(config, env, kwargs), config.eval_max_steps
+    maker, max_steps = env_maker(config, env, kwargs), config.eval_max_steps
     with contextlib.closing(evaluation_envs(maker, len(seeds))) as envs:
         _require_same_spaces(agent.spaces, envs.spaces)
         if agent.spaces is None:
@@ -128,10 +128,6 @@ class _Examiner:
 
     def report(self, played: Sequence[Episode]) -> None:
         report_cut(played, self._source.envs, self._config.eval_max_steps)
-
-
-def _maker(config: DQNConfig, env: Any, kwargs: dict[str, Any]) -> EnvMaker:
-    return EnvMaker(env, kwargs, config.frame_stack, config.max_episode_steps)
 
 
 def _rehearse(config: DQNConfig, envs: EnvGroup, parts: Parts) -> None:

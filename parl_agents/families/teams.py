@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from parl_agents.acting.base import Source
-from parl_agents.acting.team_source import TeamSource
+from parl_agents.acting.team_source import TeamSource, open_teams
 from parl_agents.actors.crew import hire
 from parl_agents.actors.players import TeamPlayer
 from parl_agents.actors.source import ActorSource
 from parl_agents.devices import choose_device
-from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.families import Assembly
@@ -25,7 +24,6 @@ from parl_agents.replay.episodes import pack, slot_type
 from parl_agents.rollouts import evaluation_rollout, play
 from parl_agents.settings.team_schema import TeamConfig
 from parl_agents.teams.base import Teams, TeamSpaces
-from parl_agents.teams.make import make_teams
 from parl_agents.teams.random_actor import random_actor
 
 if TYPE_CHECKING:
@@ -117,27 +115,6 @@ class Examiner:
 def is_simulated(env: Any) -> bool:
     """Whether more copies cost next to nothing."""
     return isinstance(env, str) and env.startswith(("battle/", "game/"))
-
-
-def open_teams(
-    config: TeamConfig,
-    env: Any,
-    kwargs: dict[str, Any],
-    count: int,
-    cleanup: contextlib.ExitStack,
-    seed: int | None = None,
-) -> Teams:
-    """`seed`, by default the run's, serves environments that take one only when they are made."""
-    teams = make_teams(
-        env,
-        1 if EnvMaker(env).is_instance else count,
-        kwargs,
-        seed=config.seed if seed is None else seed,
-        max_episode_steps=config.max_episode_steps,
-        team_reward=config.team_reward,
-    )
-    cleanup.callback(teams.close)
-    return teams
 
 
 def open_for_evaluation(

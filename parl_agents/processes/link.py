@@ -50,9 +50,9 @@ class Link(abc.ABC):
         """Ask the process to end, without waiting."""
         self._calls.put(None)
 
+    @abc.abstractmethod
     def close(self, patience: float = 5.0) -> None:
         """End the process, by force once `patience` seconds have passed."""
-        self.hang_up()
 
     @abc.abstractmethod
     def _exchange(self, request: bytes) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from parl_agents.acting.team_source import open_teams
 from parl_agents.evaluation import Evaluation, evaluation_seeds
 from parl_agents.families import teams as family
 from parl_agents.pymarl.checkpoints import Saved, read_saved
@@ -80,7 +81,7 @@ def _test(
     assert isinstance(config, TeamConfig)
     copies = min(keys.batch_size_run, keys.test_nepisode)
     seeds = evaluation_seeds(keys.test_nepisode, keys.seed)
-    teams = family.open_teams(config, env, config.env_kwargs, copies, cleanup, seeds[0])
+    teams = open_teams(config, env, config.env_kwargs, copies, cleanup, seeds[0])
     if "spaces" in saved.state:
         family.require_same_spaces(msgspec.convert(saved.state["spaces"], TeamSpaces), teams.spaces)
     if keys.save_replay:
