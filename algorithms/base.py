@@ -7,7 +7,7 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from parl_agents.algorithms.optimizers import Tensors
+from parl_agents.algorithms.optimizers import Tensors, parameters_of
 from parl_agents.errors import UserError
 from parl_agents.models import Preprocess
 from parl_agents.models.base import load_weights, weights_of
@@ -123,3 +123,17 @@ class Algorithm(base_class("Algorithm")):  # type: ignore[misc]
         load_weights(
             self.preprocess, {k.removeprefix(_PREPROCESS): v for k, v in statistics.items()}
         )
+
+
+class GivenGradient(Algorithm):
+    """Steps another Algorithm's optimiser on `batch.gradient`, which is flat."""
+
+    def __init__(self, owner: Algorithm) -> None:
+        super().__init__(owner.model)
+        self.optimizer = owner.optimizer
+        self.weights = parameters_of(owner.optimizer)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
+        """A plane whose slope is that gradient."""
+        flat = paddle.concat([weight.reshape([-1]) for weight in self.weights])
+        return (flat * batch.gradient).sum(), {}

@@ -9,8 +9,8 @@ from paddle.nn import functional as F
 from parl_agents.algorithms.actions import pick
 from parl_agents.algorithms.base import Algorithm, Batch, checked_share
 from parl_agents.algorithms.episodes import Episodes
-from parl_agents.algorithms.optimizers import Tensors
-from parl_agents.algorithms.team import TeamAlgorithm, frozen_copy, make_optimizer
+from parl_agents.algorithms.optimizers import Tensors, make_optimizer
+from parl_agents.algorithms.team import TeamAlgorithm, frozen_copy
 from parl_agents.models.base import blend_weights
 
 _FLOOR = 1e-12  # Keeps the legal actions' share above zero, however low their logits.

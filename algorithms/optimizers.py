@@ -7,6 +7,7 @@ number of layers.
 import itertools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import paddle
@@ -72,14 +73,11 @@ class Optimizer:
         gradient, norm = clip_by_norm(gradient, self.max_grad_norm)
         return {**self.rule(gradient, moments, **coefficients), "grad_norm": norm}
 
-    def gradient(self) -> Tensor:
-        """What `backward` left, as one flat vector."""
-        parts = [paddle.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        return paddle.concat([part.reshape([-1]) for part in parts])
-
     def step(self) -> None:
         with paddle.no_grad():
-            result = self.transform(self.gradient(), self.moments, **self.coefficients())
+            result = self.transform(
+                flat_gradient(self.parameters), self.moments, **self.coefficients()
+            )
             for parameter, span in zip(self.parameters, self.spans, strict=True):
                 if parameter.grad is not None:
                     parameter.subtract_(result["step"][span].reshape(parameter.shape))
@@ -165,3 +163,30 @@ class RMSprop(Optimizer):
         second = moments["second"] * self.decay + gradient.square() * (1 - self.decay)
         step = gradient / (second.sqrt() + self.eps) * coefficients["rate"]
         return {"second": second, "step": step}
+
+
+def make_optimizer(
+    parameters: Iterable[Tensor],
+    lr: float,
+    max_grad_norm: float | None = 10.0,
+    optimizer: str = "adam",
+    adam_eps: float = 1e-8,
+    rmsprop_decay: float = 0.99,
+    rmsprop_eps: float = 1e-5,
+) -> Optimizer:
+    if optimizer == "adam":
+        return Adam(parameters, lr, max_grad_norm, eps=adam_eps)
+    if optimizer == "rmsprop":
+        return RMSprop(parameters, lr, max_grad_norm, rmsprop_decay, rmsprop_eps)
+    raise UserError(f"optimizer must be 'adam' or 'rmsprop', not {optimizer!r}.")
+
+
+def parameters_of(optimizer: Any) -> list[paddle.Tensor]:
+    listed = getattr(optimizer, "parameters", None) or optimizer._parameter_list
+    return [p for one in listed for p in (one["params"] if isinstance(one, dict) else [one])]
+
+
+def flat_gradient(parameters: Iterable[Tensor]) -> Tensor:
+    """What `backward` left, as one vector."""
+    parts = [paddle.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    return paddle.concat([part.reshape([-1]) for part in parts])

@@ -12,8 +12,8 @@ from paddle.nn import functional as F
 from parl_agents.algorithms.actions import best_action, pick
 from parl_agents.algorithms.base import checked_share
 from parl_agents.algorithms.episodes import Episodes
-from parl_agents.algorithms.optimizers import Tensors
-from parl_agents.algorithms.team import TeamAlgorithm, frozen_copy, make_optimizer, per_step
+from parl_agents.algorithms.optimizers import Tensors, make_optimizer
+from parl_agents.algorithms.team import TeamAlgorithm, frozen_copy, per_step
 from parl_agents.errors import UserError
 from parl_agents.models.base import blend_weights
 

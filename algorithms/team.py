@@ -1,7 +1,6 @@
 """What the multi-agent Algorithms share: their batch, their policy and their optimisers."""
 
 import copy
-from collections.abc import Iterable
 from typing import Any
 
 import paddle
@@ -10,26 +9,10 @@ from paddle import Tensor
 from parl_agents.algorithms.actions import best_action
 from parl_agents.algorithms.base import Algorithm
 from parl_agents.algorithms.episodes import Episodes
-from parl_agents.algorithms.optimizers import Adam, Optimizer, RMSprop, Tensors
+from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.errors import UserError
 from parl_agents.models.agent_network import memory_size
 from parl_agents.models.host import one_backward_pass
-
-
-def make_optimizer(
-    parameters: Iterable[Tensor],
-    lr: float,
-    max_grad_norm: float | None = 10.0,
-    optimizer: str = "adam",
-    adam_eps: float = 1e-8,
-    rmsprop_decay: float = 0.99,
-    rmsprop_eps: float = 1e-5,
-) -> Optimizer:
-    if optimizer == "adam":
-        return Adam(parameters, lr, max_grad_norm, eps=adam_eps)
-    if optimizer == "rmsprop":
-        return RMSprop(parameters, lr, max_grad_norm, rmsprop_decay, rmsprop_eps)
-    raise UserError(f"optimizer must be 'adam' or 'rmsprop', not {optimizer!r}.")
 
 
 def per_step(value: Tensor, steps: int, mixer: paddle.nn.Layer) -> Tensor:

@@ -16,7 +16,9 @@ if not os.path.isdir(os.path.join(__path__[0], "models")):
 if TYPE_CHECKING:
     from parl_agents.agents.coma import COMAAgent as COMAAgent
     from parl_agents.agents.dqn import DQNAgent as DQNAgent
+    from parl_agents.agents.policy import PolicyAgent as PolicyAgent
     from parl_agents.agents.team import TeamAgent as TeamAgent
+    from parl_agents.agents.team_policy import TeamPolicyAgent as TeamPolicyAgent
     from parl_agents.envs import FourValueEnv as FourValueEnv
     from parl_agents.envs import make_env as make_env
     from parl_agents.errors import UserError as UserError
@@ -35,8 +37,10 @@ _HOMES = {
     "DQNAgent": "agents.dqn",
     "EpisodeBuffer": "replay",
     "FourValueEnv": "envs",
+    "PolicyAgent": "agents.policy",
     "ReplayBuffer": "replay",
     "TeamAgent": "agents.team",
+    "TeamPolicyAgent": "agents.team_policy",
     "UserError": "errors",
     "evaluate": "evaluation",
     "export": "exporting",

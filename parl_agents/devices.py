@@ -7,6 +7,7 @@ import ctypes
 import ctypes.util
 import importlib.metadata
 import importlib.util
+import os
 import re
 import shutil
 import sys
@@ -280,3 +281,7 @@ def _cudnn_version() -> str | None:
     number = library.cudnnGetVersion()
     major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)  # cuDNN 9 added a digit
     return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,7 +1,7 @@
 """What a source of experience hands to a learner."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Chunk:
     An episode that stops without `terminated` was cut, and its value bootstraps from `next_obs`.
     """
 
-    obs: Columns  # Of stacked frames, only the newest.
+    obs: Columns  # Of stacked frames, replay gets only the newest.
     action: np.ndarray  # As executed.
     reward: np.ndarray
     terminated: np.ndarray
@@ -34,3 +34,13 @@ class Chunk:
     @property
     def steps(self) -> int:
         return self.age.size
+
+    def stored(self) -> dict[str, Any]:
+        """In the form of a checkpoint's entry."""
+        return dict(vars(self))
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Chunk":
+        return dataclasses.replace(
+            cls(**state), episodes=[Episode(*one) for one in state["episodes"]]
+        )

@@ -2,17 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from parl_agents.acting.solo import SoloActing
 from parl_agents.console import say
 from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.envs.make import is_plain_id
 from parl_agents.experience import Episode
 from parl_agents.runs.gif import GifRecorder
 from parl_agents.seeding import borrowed_globals
-
-if TYPE_CHECKING:
-    from parl_agents.agents.dqn import DQNAgent
 
 COPIES = 10  # Of a registered environment; the user's own may be costly, so there is one.
 
@@ -29,7 +26,7 @@ def report_cut(played: Sequence[Episode], envs: EnvGroup, max_steps: int) -> Non
 
 
 def play(
-    agent: "DQNAgent",
+    agent: SoloActing,
     envs: EnvGroup,
     seeds: Sequence[int],
     max_steps: int,
@@ -58,10 +55,10 @@ def play(
             start(copy)
         while running:
             before_step()
-            actions, state = agent.act(obs, state, explore=False)
+            actions, state, _ = agent.act(obs, state, explore=False)
             copies = sorted(running)
             rows = copies if len(copies) < len(envs) else slice(None)
-            step = envs.step(actions[rows].tolist(), copies)
+            step = envs.step(envs.spaces.for_env(actions[rows]), copies)
             for name, column in step.obs.items():
                 obs[name][rows] = column
             for copy, reward, ended in zip(copies, step.reward, step.ended, strict=True):
@@ -73,7 +70,7 @@ def play(
     return [played[index] for index in range(len(seeds))]
 
 
-def record(agent: "DQNAgent", maker: EnvMaker, seed: int, max_steps: int, gif: GifRecorder) -> None:
+def record(agent: SoloActing, maker: EnvMaker, seed: int, max_steps: int, gif: GifRecorder) -> None:
     with contextlib.closing(EnvGroup(maker.rendering(), 1)) as envs:
         play(agent, envs, [seed], max_steps, lambda: gif.capture(envs.envs[0]))
         gif.capture(envs.envs[0])

@@ -11,6 +11,7 @@ from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.replay.episodes import slot_type
 from parl_agents.seeding import Purpose, borrowed_globals, generator
+from parl_agents.spaces import Columns
 from parl_agents.teams.base import Ending, Teams
 
 LONGEST_EPISODE = 10_000  # Where the environment names no limit, an episode is cut here.
@@ -28,6 +29,11 @@ class TeamEpisode(NamedTuple):
         return Episode(self.total_reward, self.length, self.info)
 
 
+class _Notes(NamedTuple):
+    slot_type: np.dtype
+    latest: Columns  # The actor's, of its last call.
+
+
 def rollout(
     agent: TeamActing,
     teams: Teams,
@@ -35,11 +41,13 @@ def rollout(
     before_step: Callable[[], None] = lambda: None,
 ) -> list[TeamEpisode]:
     """One exploring episode for each seed. The agent's epsilon moves on only afterwards."""
-    epsilon = agent.epsilon
+    epsilon, notes = agent.epsilon, _Notes(agent.slot_type, {})
+
+    def new_actor() -> Actor:
+        return agent.actor(len(teams), epsilon, agent.rng, notes.latest)
+
     with agent.evaluating():
-        episodes = play(
-            lambda: agent.actor(len(teams), epsilon, agent.rng), teams, seeds, before_step
-        )
+        episodes = play(new_actor, teams, seeds, before_step, notes)
     agent.steps += sum(episode.length for episode in episodes)
     agent.observe([episode.slots for episode in episodes])
     return episodes
@@ -67,14 +75,16 @@ def play(
     teams: Teams,
     seeds: Sequence[int],
     before_step: Callable[[], None] = lambda: None,
+    notes: _Notes | None = None,
 ) -> list[TeamEpisode]:
     """An episode for each seed, in their order. One that a crash broke is played again."""
     played: dict[int, TeamEpisode] = {}
+    notes = notes or _Notes(slot_type(teams.spaces), {})
     for _ in range(_MAX_CRASHES):
         waiting = [index for index in range(len(seeds)) if index not in played]
         for start in range(0, len(waiting), len(teams)):
             indices = waiting[start : start + len(teams)]
-            whole = _play_round(new_actor(), teams, [seeds[i] for i in indices], before_step)
+            whole = _play_round(new_actor(), teams, [seeds[i] for i in indices], before_step, notes)
             played |= {indices[copy]: episode for copy, episode in whole.items()}
         if len(played) == len(seeds):
             return [played[index] for index in range(len(seeds))]
@@ -83,10 +93,10 @@ def play(
 
 
 def _play_round(
-    act: Actor, teams: Teams, seeds: Sequence[int], before_step: Callable[[], None]
+    act: Actor, teams: Teams, seeds: Sequence[int], before_step: Callable[[], None], notes: _Notes
 ) -> dict[int, TeamEpisode]:
     limit = teams.episode_limit or LONGEST_EPISODE
-    slots = np.zeros((min(limit + 1, 64), len(teams)), slot_type(teams.spaces))  # [T + 1, K]
+    slots = np.zeros((min(limit + 1, 64), len(teams)), notes.slot_type)  # [T + 1, K]
     running, totals = np.arange(len(teams)) < len(seeds), np.zeros(len(teams))
     ends: dict[int, tuple[int, Ending]] = {}
     teams.reset(seeds)
@@ -97,10 +107,16 @@ def _play_round(
         slot, actions = slots[time], act(teams.obs, teams.mask)
         slot["obs"], slot["state"], slot["mask"] = teams.obs, teams.state, teams.mask
         slot["action"] = actions
+        for name, note in notes.latest.items():
+            slot[name] = note
         if len(ends) == len(seeds):
             break
         rewards, endings = teams.step(actions, running)
         slot["reward"] = rewards[:, None]
+        if "own_reward" in (slots.dtype.names or ()):
+            slot["own_reward"] = (
+                rewards[:, None] if teams.own_rewards is None else teams.own_rewards
+            )
         totals += rewards
         if time + 1 == limit:
             endings = dict.fromkeys(np.flatnonzero(running).tolist(), Ending(False, {})) | endings

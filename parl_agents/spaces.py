@@ -24,6 +24,10 @@ def rows_of(columns: Columns) -> int:
     return len(next(iter(columns.values())))
 
 
+def joined(parts: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 class Leaf(msgspec.Struct, frozen=True, dict=True):
     """One array of an observation."""
 
@@ -96,13 +100,43 @@ class Leaf(msgspec.Struct, frozen=True, dict=True):
         )
 
 
+class ActionArray(msgspec.Struct, frozen=True):
+    """An action of several values, each within its bounds: reals, or else whole numbers."""
+
+    shape: tuple[int, ...]
+    dtype: Literal[
+        "float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64",
+        "uint8", "uint16", "uint32", "uint64",
+    ]  # fmt: skip
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def continuous(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def sizes(self) -> list[int]:
+        """How many whole numbers each value can be."""
+        return [int(self.high[index] - low) + 1 for index, low in enumerate(self.low)]
+
+
 class Spaces(msgspec.Struct, frozen=True):
-    """The observations and the discrete actions of one environment."""
+    """The observations and actions of one environment.
+
+    An action is one of `n_actions` numbers from `first_action` on, unless it is an `action_array`.
+    Then `n_actions` counts its real values, or the choices of all its whole ones.
+    """
 
     leaves: tuple[Leaf, ...]
     n_actions: int
     first_action: int = 0
     masked: bool = False
+    action_array: ActionArray | None = None
+
+    @property
+    def continuous(self) -> bool:
+        return bool(self.action_array and self.action_array.continuous)
 
     @property
     def encoded_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -135,7 +169,61 @@ class Spaces(msgspec.Struct, frozen=True):
         )
         return msgspec.structs.replace(self, leaves=tuple(leaves)) if frames > 1 else self
 
+    def for_env(self, actions: np.ndarray) -> list[Any]:
+        """Each row as the environment's `step` takes it."""
+        if not (array := self.action_array):
+            return actions.tolist()
+        return list(map(np.asarray, actions.astype(array.dtype).reshape(-1, *array.shape)))
+
+    def action_column(self, actions: Any) -> np.ndarray:
+        """The reverse, with a check: [rows] or, for an array, [rows, values]."""
+        array, last = self.action_array, self.first_action + self.n_actions - 1
+        if not array and getattr(actions, "dtype", None) == np.int64:  # The usual case, quickly.
+            whole = actions.ravel()
+            if len(whole) and self.first_action <= whole.min() and whole.max() <= last:
+                return whole
+        low, high = (array.low, array.high) if array else (self.first_action, last)
+        try:
+            given = np.asarray(actions, np.float64).reshape(-1, *np.shape(low))
+        except (TypeError, ValueError):
+            given = np.array([math.nan])
+        if self.continuous:  # Whose stored bounds were rounded inward.
+            fits = np.isclose(given.clip(low, high), given, rtol=1e-6, atol=1e-9)
+        else:
+            fits = given.clip(low, high).round() == given
+        if not fits.all():
+            wrong = given[np.argwhere(~fits)[0, 0]] if len(given) > 1 else actions
+            span = " to ".join(reprlib.repr(np.array(end).tolist()) for end in (low, high))
+            raise UserError(
+                f"Actions go from {span}, but got {reprlib.repr(np.squeeze(wrong).tolist())}."
+            )
+        return given.clip(low, high).astype(np.float32 if self.continuous else np.int64)
+
+    def any_action(self, mask: np.ndarray | None = None) -> np.ndarray:
+        """A legal one: the first that the mask allows, or the real values nearest to 0."""
+        array, legal = self.action_array, np.ones(self.n_actions) if mask is None else mask
+        if not array:
+            return np.array(self.first_action + legal.argmax(), np.int64)
+        if array.continuous:
+            return np.clip(0, array.low, array.high).astype(np.float32)
+        parts = np.split(legal, np.cumsum(array.sizes)[:-1])
+        return np.add(array.low, [part.argmax() for part in parts]).astype(np.int64)
+
+    def allows(self, mask: np.ndarray, action: np.ndarray) -> bool:
+        if not (array := self.action_array):
+            return bool(mask[action - self.first_action])
+        places = np.cumsum([0, *array.sizes[:-1]]) + np.ravel(action) - array.low
+        return bool(mask[places.astype(int)].all())
+
+    def allows_some(self, masks: np.ndarray) -> np.ndarray:  # [rows, A] -> [rows]
+        if not self.action_array:
+            return np.asarray(masks.any(axis=1))
+        starts = np.cumsum([0, *self.action_array.sizes[:-1]])
+        return np.asarray(np.logical_or.reduceat(masks, starts, axis=1).all(axis=1))
+
     def mask_column(self, masks: Sequence[Any]) -> np.ndarray:
+        if self.action_array:  # Gymnasium's form is a tuple, with a mask for each value.
+            masks = [np.hstack(mask) if isinstance(mask, tuple) else mask for mask in masks]
         for mask in masks:
             if np.shape(mask) != (self.n_actions,):
                 raise UserError(
@@ -158,10 +246,13 @@ class Spaces(msgspec.Struct, frozen=True):
 
     def describe(self) -> str:
         leaves = ", ".join(f"{leaf.name} {leaf.dtype}{list(leaf.shape)}" for leaf in self.leaves)
+        if array := self.action_array:
+            span = f"{reprlib.repr(list(array.low))} to {reprlib.repr(list(array.high))}"
+            return f"{leaves} and {array.dtype} actions from {span}"
         return f"{leaves} and {self.n_actions} {'masked ' * self.masked}actions"
 
 
 def mask_inside(observation: Any) -> Any:
     """The action mask of a Dict observation (the newest, if frames are stacked), or None."""
     mask: Any = observation.get(MASK_KEY) if isinstance(observation, dict) else None
-    return mask[-1] if np.ndim(mask) == 2 else mask
+    return mask[-1] if not isinstance(mask, tuple) and np.ndim(mask) == 2 else mask

@@ -8,6 +8,7 @@ from paddle import nn
 from paddle.nn import functional as F
 
 from parl_agents.algorithms import Adam
+from parl_agents.algorithms.optimizers import flat_gradient
 from parl_agents.compile import trace
 from parl_agents.compile.operators import RULES
 from parl_agents.compile.program import Program
@@ -125,7 +126,7 @@ def test_value_and_gradient_match_eager(name):
     eager = function({"x": paddle.to_tensor(batch["x"])})
     optimizer.clear_grad()
     eager["loss"].backward()
-    gradient = optimizer.gradient().numpy()
+    gradient = flat_gradient(optimizer.parameters).numpy()
     assert np.abs(gradient).max() > 0
     np.testing.assert_allclose(compiled["out"], eager["out"].numpy(), rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(program.gradient, gradient, atol=1e-4 * np.abs(gradient).max())

@@ -14,6 +14,7 @@ from parl_agents.pymarl.translation import plan_for, translate
 from parl_agents.pymarl.words import read_words
 from parl_agents.settings import resolve
 from parl_agents.settings.algorithms import SCHEMAS
+from parl_agents.settings.values import settings_of
 
 SHARED = {
     "env": "battle/3m", "model": None, "init": None, "seed": 1, "steps": 2_050_000,
@@ -73,7 +74,7 @@ def test_stock_configs_are_pymarls_whatever_our_defaults_and_presets(name, monke
     assert {key: made[key] for key in STOCK[name]} == STOCK[name]
     # A setting that the translation leaves out would follow our own default.
     given = translate(config_of(config=name))[1]
-    assert {*given, "algorithm", "env"} == set(SCHEMAS[made["algorithm"]].__struct_fields__)
+    assert {*given, "algorithm", "env"} == set(settings_of(SCHEMAS[made["algorithm"]]))
 
 
 def test_values_are_data():
@@ -151,7 +152,7 @@ def test_a_key_that_nothing_reads_passes_at_its_stock_value():
         ("with optimizer=adam optim_eps=1", "does nothing with optimizer=adam"),
         ("--config=coma with critic_train_reps=2", "never reads it"),
         ("with standardise_rewards=True", "Set standardise_rewards=False"),
-        ("with learner=ppo_learner epochs=4", "no learner 'ppo_learner'"),
+        ("with learner=pac_learner epochs=4", "no learner 'pac_learner'"),
         ("with mixer=qtran_base", "does not go with"),
         ("with action_selector=multinomial", "Set action_selector=epsilon_greedy"),
         ("with evaluate=True", "evaluate needs a model"),

@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from parl_agents.acting.base import Acting
-from parl_agents.errors import UserError
+from parl_agents.acting.solo import Decision, SoloActing
 from parl_agents.spaces import Columns, Spaces, rows_of
 
 
-class DQNActing(Acting):
+class DQNActing(SoloActing):
     FIXED = ("spaces", "first_action", "state_size", "epsilon_hold_steps", "_noise_size")
 
     spaces: Spaces | None
     first_action: int
-    state_size: int
     epsilon_hold_steps: float
     _noise_size: int
     _draws: np.ndarray = np.zeros(0)  # They decided each stream's last action.
@@ -23,10 +21,7 @@ class DQNActing(Acting):
         columns = self._with_state(self.spaces.example(copies), None)
         return columns | noise if self._noise_size else columns
 
-    def act(
-        self, columns: Columns, state: np.ndarray | None, explore: bool
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Actions [N] for raw columns, and a recurrent agent's next state (None is all zeros)."""
+    def act(self, columns: Columns, state: np.ndarray | None, explore: bool) -> Decision:
         columns = self._with_state(columns, state)
         if explore and self._noise_size:
             columns = {**columns, "noise": self._noise(rows_of(columns))}
@@ -34,7 +29,7 @@ class DQNActing(Acting):
         actions = outputs["action"] + self.first_action
         if explore:
             self._explore(actions, outputs["q"].shape[1], columns.get("mask"))
-        return actions, outputs["next_state"].copy() if self.state_size else None
+        return Decision(actions, outputs["next_state"].copy() if self.state_size else None, {})
 
     def _noise(self, rows: int) -> np.ndarray:
         return self.rng.standard_normal((rows, self._noise_size), np.float32)
@@ -52,12 +47,3 @@ class DQNActing(Acting):
             if draw < epsilon:  # Then draw / epsilon is uniform again, and picks the action.
                 legal = range(n_actions) if mask is None else np.flatnonzero(mask[row])
                 actions[row] = legal[int(draw / epsilon * len(legal))] + self.first_action
-
-    def _with_state(self, columns: Columns, state: np.ndarray | None) -> Columns:
-        if not self.state_size:
-            return columns
-        if state is None:
-            state = np.zeros((rows_of(columns), self.state_size), np.float32)
-        elif len(state) != rows_of(columns):
-            raise UserError("The number of observations changed. Call agent.reset() first.")
-        return {**columns, "state": state}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from parl_agents.acting.base import Acting
+from parl_agents.acting.policy import exponential_noise
+from parl_agents.replay.episodes import slot_type
 from parl_agents.spaces import Columns
 from parl_agents.teams.base import TeamSpaces
 
@@ -12,12 +14,18 @@ Actor = Callable[[np.ndarray, np.ndarray], np.ndarray]  # [K, N, O], [K, N, A] -
 
 
 class TeamActing(Acting):
-    FIXED = ("spaces", "_one_hots", "_memory_size")
+    FIXED = ("spaces", "_one_hots", "_memory_size", "note_shapes")
 
     spaces: TeamSpaces
     acted_epsilon: float  # That of the latest exploring actions.
     _one_hots: Sequence[str]
     _memory_size: int
+    #: What an episode's slots hold for each agent, besides what they hold for every algorithm.
+    note_shapes: dict[str, tuple[int, ...]] = {}  # noqa: RUF012
+
+    @property
+    def slot_type(self) -> np.dtype:
+        return slot_type(self.spaces, self.note_shapes)
 
     def exploring_inputs(self, copies: int) -> Columns:
         columns = self.example_inputs(copies * self.spaces.n_agents)
@@ -27,10 +35,19 @@ class TeamActing(Acting):
     def observe(self, episodes: Sequence[np.ndarray]) -> None:
         """Take these episodes' slots into the observation statistics, if there are any."""
 
-    def actor(self, copies: int, epsilon: float | None, rng: np.random.Generator) -> Actor:
-        """Acts from the start of `copies` episodes, with its own memory. None is greedy."""
+    def actor(
+        self,
+        copies: int,
+        epsilon: float | None,
+        rng: np.random.Generator,
+        notes: Columns | None = None,
+    ) -> Actor:
+        """Acts from the start of `copies` episodes, with its own memory. None is greedy.
+
+        Each call leaves in `notes` what the slots record of it, as [K, N, ...].
+        """
         carried = self.example_inputs(copies * self.spaces.n_agents)
-        return lambda obs, mask: self._act(carried, obs, mask, epsilon, rng)
+        return lambda obs, mask: self._act(carried, obs, mask, epsilon, rng, notes)
 
     def example_inputs(self, rows: int) -> Columns:
         """The policy's inputs at an episode's start, for rows of agents in team order."""
@@ -52,16 +69,21 @@ class TeamActing(Acting):
         mask: np.ndarray,
         epsilon: float | None,
         rng: np.random.Generator,
+        notes: Columns | None = None,
     ) -> np.ndarray:
         columns = carried | {
             "obs": obs.reshape(-1, obs.shape[2]),
             "mask": mask.reshape(-1, mask.shape[2]),
         }
         if epsilon is not None:
-            noise = rng.standard_exponential(columns["mask"].shape, np.float32) + np.float32(1e-30)
+            noise = exponential_noise(rng, columns["mask"].shape)
             columns |= {"noise": noise, "epsilon": np.array([epsilon], np.float32)}
             self.acted_epsilon = epsilon
         outputs = self._policy(columns)
+        if notes is not None and self.note_shapes:
+            for name in self.note_shapes.keys() & {"log_prob", "memory"}:
+                rows = carried[name].copy() if name in carried else outputs[name]
+                notes[name] = rows.reshape(*obs.shape[:2], *self.note_shapes[name])
         for name, output in (("last_action", "action"), ("memory", "next_memory")):
             if name in carried:
                 carried[name][...] = outputs[output]

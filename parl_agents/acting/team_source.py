@@ -14,13 +14,13 @@ from parl_agents.errors import StoppedError
 from parl_agents.experience import Episode
 from parl_agents.rollouts import rollout
 from parl_agents.seeding import Purpose, Seeds, global_state, set_global_state
-from parl_agents.settings.team_schema import TeamConfig
+from parl_agents.settings.policy_schema import AnyTeamConfig
 from parl_agents.teams.base import Teams
 from parl_agents.teams.make import make_teams
 
 
 def open_teams(
-    config: TeamConfig,
+    config: AnyTeamConfig,
     env: Any,
     kwargs: dict[str, Any],
     count: int,

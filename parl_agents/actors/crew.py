@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 
+from parl_agents.devices import usable_cores
 from parl_agents.memory import require_memory
 from parl_agents.parl_seam import require_xparl
 from parl_agents.processes.child import Child
 from parl_agents.processes.link import Link
+from parl_agents.settings.policy_schema import A3CConfig
 from parl_agents.settings.schema import RunConfig
 
 HANDLER = "parl_agents.actors.actor:Actor"
@@ -44,14 +46,21 @@ def hire(config: RunConfig, cleanup: contextlib.ExitStack) -> Crew | None:
     """Start the processes, if the run has actors. They load while the learner does."""
     if not config.actors:
         return None
+    count = _processes(config)
     if config.cluster:
-        return _hire_on_cluster(config.cluster, config.actors, cleanup)
-    require_memory(
-        config.actors * _BYTES_FOR_EACH, f"Starting {config.actors} actors", "Use fewer."
-    )
-    crew = Crew(lambda: Child(HANDLER, _one_cpu()), config.actors)
+        return _hire_on_cluster(config.cluster, count, cleanup)
+    require_memory(count * _BYTES_FOR_EACH, f"Starting {count} actors", "Use fewer.")
+    crew = Crew(lambda: Child(HANDLER, _one_cpu()), count)
     cleanup.callback(crew.close)
     return crew
+
+
+def _processes(config: RunConfig) -> int:
+    """A3C's workers share the cores that the learner leaves. On a cluster each has a job."""
+    if not isinstance(config, A3CConfig):
+        return config.actors
+    spare = config.actors if config.cluster else max(1, usable_cores() - 1)
+    return config.actor_processes or min(config.actors, spare)
 
 
 def _hire_on_cluster(address: str, count: int, cleanup: contextlib.ExitStack) -> Crew:

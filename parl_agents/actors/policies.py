@@ -1,10 +1,12 @@
 """The policy on its way from the learner to an actor.
 
-Its *form* is an ONNX graph or, if it has none, the recipe of an Agent. That is sent once, and the
-weights with each call.
+Its *form* is an ONNX graph for each function or, if one has none, the recipe of an Agent. That is
+sent once, and the weights with each call.
 """
 
 import dataclasses
+import functools
+import threading
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,73 +17,105 @@ from parl_agents.onnx_session import Portable, bind, load_session
 from parl_agents.processes.shipping import pack, unpack
 from parl_agents.spaces import Columns
 
+Form = dict[str, Portable] | bytes
 
-class GraphPolicy:
+_shared_session = functools.lru_cache(maxsize=8)(load_session)  # Among one process's workers.
+_PADDLE = threading.Lock()
+
+
+class Graph:
     def __init__(self, form: Portable) -> None:
         self._memory = {k: np.array(v, order="C") for k, v in (form.buffers | form.weights).items()}
-        self._session = load_session(form.model)
+        self._session = _shared_session(form.model)
         self._binding = bind(self._session, self._memory)
         self._outputs = {k[4:]: v for k, v in self._memory.items() if k.startswith("out/")}
 
     def __call__(self, columns: Columns) -> Columns:
-        self.set_weights(columns)
+        self.write(columns)
         self._session.run_with_iobinding(self._binding)
         return self._outputs
 
-    def set_weights(self, weights: Columns) -> None:
-        for name, array in weights.items():
+    def write(self, inputs: Columns) -> None:
+        for name, array in inputs.items():
             self._memory[name][...] = array
 
 
-class PaddlePolicy:
-    def __init__(self, recipe: bytes) -> None:
-        self._agent = _build_on_cpu(*unpack(recipe))
+class GraphPolicy:
+    def __init__(self, form: dict[str, Portable]) -> None:
+        self.functions = {name: Graph(portable) for name, portable in form.items()}
 
-    def __call__(self, columns: Columns) -> Columns:
-        return self._agent._policy.eagerly(columns)
+    def set_weights(self, weights: dict[str, Columns]) -> None:
+        for name, graph in self.functions.items():
+            graph.write(weights[name])
+
+
+class PaddlePolicy:
+    """Eager Paddle is for one thread at a time."""
+
+    def __init__(self, recipe: bytes) -> None:
+        names, *ingredients = unpack(recipe)
+        with _PADDLE:
+            self._agent = _build_on_cpu(*ingredients)
+        self.functions = {name: functools.partial(self._call, name) for name in names}
 
     def set_weights(self, state: dict[str, Any]) -> None:
-        self._agent.load_policy_state(state)
+        with _PADDLE:
+            self._agent.load_policy_state(state)
+
+    def _call(self, function: str, columns: Columns) -> Columns:
+        with _PADDLE, self._agent.mode_of(function):
+            return getattr(self._agent, function).eagerly(columns)
 
 
-def open_policy(form: Portable | bytes) -> GraphPolicy | PaddlePolicy:
-    return GraphPolicy(form) if isinstance(form, Portable) else PaddlePolicy(form)
+def open_policy(form: Form) -> GraphPolicy | PaddlePolicy:
+    return PaddlePolicy(form) if isinstance(form, bytes) else GraphPolicy(form)
 
 
 class Snapshot(NamedTuple):
     version: int  # The learner's updates so far.
-    form: Portable | bytes
+    form: Form  # The same object for as long as it holds.
     weights: Any
 
 
 class Publisher:
-    """Beside the learner. A learner on a GPU has a twin on the CPU, whose policy can compile."""
+    """Beside the learner. A learner on a GPU has a twin on the CPU, whose functions can compile.
 
-    def __init__(self, agent: Any, parts: Any, example: Columns) -> None:
+    `examples` has inputs for each of the Agent's functions that is wanted.
+    """
+
+    def __init__(self, agent: Any, parts: Any, examples: dict[str, Columns]) -> None:
         rng = np.random.default_rng(0)  # A graph is checked on its first inputs.
-        self._example = {
-            name: rng.uniform(0.1, 1, v.shape).astype(v.dtype) if v.dtype.kind == "f" else v
-            for name, v in example.items()
+        self._examples = {
+            function: {
+                name: rng.uniform(0.1, 1, v.shape).astype(v.dtype) if v.dtype.kind == "f" else v
+                for name, v in example.items()
+            }
+            for function, example in examples.items()
         }
         self._agent = self._twin = agent
         parts = dataclasses.replace(parts, env=None)
-        self._ingredients = (agent.config, msgspec.to_builtins(agent.spaces), parts)
+        self._ingredients = (list(examples), agent.config, msgspec.to_builtins(agent.spaces), parts)
         self._recipe = b""
+        self._graphs: dict[str, Portable] = {}
         if not agent.alg.model.parameters()[0].place.is_cpu_place():
-            self._twin = _build_on_cpu(*unpack(self._packed_recipe()))
+            self._twin = _build_on_cpu(*unpack(self._packed_recipe())[1:])
 
     def snapshot(self) -> Snapshot:
         """Its weights may be views of the live ones, so send it before the next update."""
         agent = self._agent
         if self._twin is not agent:
             self._twin.load_policy_state(agent.policy_state())
-        if portable := self._twin.portable_policy(self._example):
-            return Snapshot(agent.alg.updates, portable, portable.weights)
-        return Snapshot(agent.alg.updates, self._packed_recipe(), agent.policy_state())
+        graphs = {name: self._twin.portable(name, v) for name, v in self._examples.items()}
+        if not all(graphs.values()):
+            return Snapshot(agent.alg.updates, self._packed_recipe(), agent.policy_state())
+        if any(graph is not self._graphs.get(name) for name, graph in graphs.items()):
+            self._graphs = graphs
+        weights = {name: graph.weights for name, graph in graphs.items()}
+        return Snapshot(agent.alg.updates, self._graphs, weights)
 
     def _packed_recipe(self) -> bytes:
         if not self._recipe:
-            parts = self._ingredients[2]
+            parts = self._ingredients[-1]
             if any(hasattr(part, "_parameters") for part in (parts.model, parts.mixer)):
                 raise UserError(
                     "Actors have to build this Model themselves, since it is on a GPU or does not "

@@ -2,6 +2,7 @@
 
 Each actor has at most one call under way, and gets its next as the learner takes its answer. So it
 collects while the learner learns, nothing piles up, and a slow learner holds the actors back.
+An on-policy learner's actors instead get their next call once it has learned from their answers.
 """
 
 import concurrent.futures
@@ -40,6 +41,7 @@ class _Seat:
     asked_at: float = 0.0
     deadline: float = 0.0
     is_starting: bool = True
+    is_idle: bool = False  # Its answer was taken, and it waits for the update.
     seed: int = 0
     form: Any = None
     version: int = -1  # Of the weights that the call under way acts with.
@@ -52,7 +54,7 @@ class ActorSource(Source):
     def __init__(self, crew: Crew, player: Player, agent: Any, parts: Parts) -> None:
         self._crew, self._player, self._agent, self._config = crew, player, agent, agent.config
         self._packed_player = pack(player, "Your environment")
-        self._publisher = Publisher(agent, parts, player.exploring_inputs(self._config.num_envs))
+        self._publisher = Publisher(agent, parts, player.examples())
         self._snapshot = self._publisher.snapshot()
         self._seats = [_Seat(index) for index in range(len(crew.links))]
         self._answered: queue.SimpleQueue[tuple[_Seat, Future]] = queue.SimpleQueue()
@@ -60,7 +62,11 @@ class ActorSource(Source):
         self._lags: list[int] = []  # Since the last statistics.
         self._next_watch = 0.0
         if not self._config.quiet:
-            say(_introduction(self._config, isinstance(self._snapshot.form, bytes)))
+            say(
+                _introduction(
+                    self._config, len(self._seats), isinstance(self._snapshot.form, bytes)
+                )
+            )
 
     def connect(self, stored: dict[str, Any] | None) -> None:
         """Wait until every actor has its environment, so that a mistake shows before the run."""
@@ -80,6 +86,9 @@ class ActorSource(Source):
         """One actor's next experience, whatever `steps`."""
         patience = 2 * max(self._config.actor_timeout_seconds, _LEAST_SECONDS_TO_START)
         give_up_at = time.monotonic() + patience
+        if not (self._config.synchronous and self._turn):
+            for idle in [seat for seat in self._seats if seat.is_idle]:
+                self._ask(idle)
         while not should_stop():
             if time.monotonic() > give_up_at:
                 raise HaltError(f"No experience has come for {patience:g} s, so the run is saved.")
@@ -115,7 +124,8 @@ class ActorSource(Source):
             if stored := state["seats"].get(str(seat.index)):
                 seat.is_starting, seat.version = False, stored["version"]
                 seat.epsilon, seat.call = stored["epsilon"], Future()
-                seat.call.set_result(self._player.restored(stored["answer"]))
+                seat.is_idle = stored["answer"] is None
+                seat.call.set_result(stored["answer"] and self._player.restored(stored["answer"]))
             else:
                 self._ask(seat)
 
@@ -126,7 +136,7 @@ class ActorSource(Source):
         except ChildLostError:
             return {}  # Its next call finds it lost, too.
         fields = {name: getattr(seat, name) for name in ("seed", "version", "epsilon")}
-        answer = self._player.stored(seat.call.result())
+        answer = None if seat.is_idle else self._player.stored(seat.call.result())
         return {str(seat.index): fields | {"state": state, "answer": answer}}
 
     def _start(self, seat: _Seat, stored: dict[str, Any] | None = None) -> None:
@@ -137,23 +147,18 @@ class ActorSource(Source):
             seeds = np.random.SeedSequence([self._config.seed, self._lives])
             seat.seed = int(seeds.generate_state(1)[0])
         seat.is_starting, seat.form, seat.working_since = True, self._snapshot.form, None
-        message = ("start", self._packed_player, seat.form, seat.seed, stored and stored["state"])
+        state = stored and stored["state"]
+        message = ("start", self._packed_player, seat.form, seat.index, seat.seed, state)
         self._call(seat, message, max(self._config.actor_timeout_seconds, _LEAST_SECONDS_TO_START))
 
     def _ask(self, seat: _Seat) -> None:
-        agent, config = self._agent, self._config
         version, form, weights = self._snapshot = self._publisher.snapshot()
-        spread = getattr(config, "epsilon_spread", 0.0) * seat.index / max(1, config.actors - 1)
-        message = (
-            "collect",
-            None if form is seat.form else form,
-            weights,
-            agent.epsilon ** (1 + spread),  # As in Ape-X (Horgan et al., 2018).
-            agent.steps,
-        )
-        seat.is_starting, seat.form, seat.version, seat.epsilon = False, form, version, message[3]
+        orders = self._player.orders(self._agent, seat.index)
+        message = ("collect", None if form is seat.form else form, weights, orders)
+        seat.is_starting = seat.is_idle = False
+        seat.form, seat.version, seat.epsilon = form, version, orders["epsilon"]
         seat.working_since = seat.working_since or time.monotonic()
-        self._call(seat, message, config.actor_timeout_seconds)
+        self._call(seat, message, self._config.actor_timeout_seconds)
 
     def _call(self, seat: _Seat, message: tuple[Any, ...], seconds: float) -> None:
         seat.call = self._crew.links[seat.index].submit(message)
@@ -167,7 +172,10 @@ class ActorSource(Source):
         self._lags.append(self._agent.alg.updates - seat.version)
         self._player.receive(self._agent, experience, seat.index, seat.epsilon)
         self._turn = (seat.index + 1) % len(self._seats)
-        self._ask(seat)
+        if self._agent.ON_POLICY:
+            seat.is_idle = True
+        else:
+            self._ask(seat)
         return experience
 
     def _next_to_hear(self) -> _Seat | None:
@@ -220,10 +228,12 @@ def _told(failure: BaseException) -> str:
     return f"{failure}." if isinstance(failure, ChildLostError) else f"sent no answer: {failure!r}"
 
 
-def _introduction(config: Any, uses_paddle: bool) -> str:
+def _introduction(config: Any, processes: int, uses_paddle: bool) -> str:
     place = f"on {config.cluster}" if config.cluster else "on this machine"
     line = f"Actors: {config.actors} {place}, each with {config.num_envs} environments"
+    line += f", in {processes} process{'es' * (processes > 1)}" * (processes < config.actors)
     line += ", and Paddle on the CPU." if uses_paddle else "."
     if not config.synchronous:
-        line += " They are heard as they finish, so the run is not repeatable; --synchronous is."
+        other = "a2c" if "synchronous" in config.WITHOUT else "--synchronous"
+        line += f" They are heard as they finish, so the run is not repeatable; {other} is."
     return line

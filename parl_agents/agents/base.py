@@ -34,6 +34,7 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
     """A `parl.Agent` that saves all that learning needs to go on, and works without PARL."""
 
     FAMILY: str  # Its module in parl_agents.families.
+    ON_POLICY = False  # If it is, it explores without epsilon.
     spaces: Any
     first_action = 0
     policy_outputs: list[str]  # What an exported policy returns.
@@ -80,6 +81,10 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
     def evaluating(self) -> contextlib.AbstractContextManager[None]:
         return self.in_mode(training=False)
 
+    def mode_of(self, function: str) -> contextlib.AbstractContextManager[None]:
+        """The mode that one of the functions for actors runs in."""
+        return self.in_mode(training=function == "_gradient")
+
     @contextlib.contextmanager
     def in_mode(self, training: bool) -> Iterator[None]:
         """One mode for a while; afterwards each layer is in the mode that it was in."""
@@ -117,10 +122,10 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         self.set_weights(state["weights"])
         self._attributes.load_state_dict(state["attributes"])
 
-    def portable_policy(self, example: Columns) -> Portable | None:
-        """The policy, in eval mode and for inputs like these, as a graph that needs no Paddle."""
-        with self.evaluating():
-            program = self._policy.program(example)
+    def portable(self, function: str, example: Columns) -> Portable | None:
+        """One of its functions, for inputs like these, as a graph that needs no Paddle."""
+        with self.mode_of(function):
+            program = getattr(self, function).program(example)
         return program.portable if program else None
 
     def save(self, save_path: str | Path, model: paddle.nn.Layer | None = None) -> None:

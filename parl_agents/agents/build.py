@@ -52,25 +52,11 @@ def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "
 def probe_model(agent: DQNAgent, config: DQNConfig) -> float:
     """Check the model's output on one observation, and estimate the operations in an update."""
     assert agent.spaces
-    model, products = agent.alg.model, []
-
-    def count(layer: paddle.nn.Layer, _: Any, output: paddle.Tensor) -> None:
-        products.append(math.prod(layer.weight.shape) * (math.prod(output.shape[2:]) - 1))
-
-    convolutions = (layer for layer in model.sublayers() if isinstance(layer, paddle.nn.Conv2D))
-    hooks = [layer.register_forward_post_hook(count) for layer in convolutions]
+    model, found = agent.alg.model, []
     columns = {k: v for k, v in agent.spaces.example(1).items() if k != "mask"}
-    name, shape = type(model).__name__, _obs_shape(agent.spaces)
-    try:
-        q = agent.probe(columns)
-    except Exception as error:
-        raise UserError(
-            f"{name} fails on a batch of observations of shape {shape}. It should return one "
-            f"value for each action.\n{type(error).__name__}: {str(error).strip()[:400]}"
-        ) from error
-    finally:
-        for hook in hooks:
-            hook.remove()
+    form = "It should return one value for each action."
+    operations = trial(model, agent.spaces, lambda: found.append(agent.probe(columns)), form)
+    name, (q,) = type(model).__name__, found
     if list(q.shape) != [1, agent.spaces.n_actions]:
         raise UserError(
             f"Expected {name} to return shape [batch, {agent.spaces.n_actions}], one value for "
@@ -84,12 +70,33 @@ def probe_model(agent: DQNAgent, config: DQNConfig) -> float:
             f"{name} takes `{idle[0]}` but lacks the size and the input that go with it. "
             "See docs/extending.md, or drop the setting."
         )
-    weights = sum(math.prod(parameter.shape) for parameter in model.parameters())
     rows = config.batch_size * (config.sequence_length if config.recurrent else 1)
-    return 2.0 * (4 + config.double) * rows * (weights + sum(products))
+    return 2.0 * (4 + config.double) * rows * operations
 
 
-def _obs_shape(spaces: Spaces) -> Any:
+def trial(model: paddle.nn.Layer, spaces: Spaces, run: Callable[[], None], form: str) -> int:
+    """Try the Model through `run`, and count its products for one observation."""
+    products = {}
+
+    def count(layer: paddle.nn.Layer, _: Any, output: paddle.Tensor) -> None:
+        products[id(layer)] = math.prod(layer.weight.shape) * (math.prod(output.shape[2:]) - 1)
+
+    convolutions = (layer for layer in model.sublayers() if isinstance(layer, paddle.nn.Conv2D))
+    hooks = [layer.register_forward_post_hook(count) for layer in convolutions]
+    try:
+        run()
+    except Exception as error:
+        raise UserError(
+            f"{type(model).__name__} fails on a batch of observations of shape "
+            f"{obs_shape_of(spaces)}. {form}\n{type(error).__name__}: {str(error).strip()[:400]}"
+        ) from error
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return sum(math.prod(weights.shape) for weights in model.parameters()) + sum(products.values())
+
+
+def obs_shape_of(spaces: Spaces) -> Any:
     """A number of features, an image's (C, H, W), or a dict of shapes."""
     shapes = spaces.encoded_shapes
     if len(shapes) > 1:
@@ -106,5 +113,5 @@ def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces)
     require_memory(4 * floats, "An update", "Lower hidden or batch_size.")
     settings = {name: getattr(config, name) for name in MODEL_SETTINGS}
     takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
-    sizes = {"obs_shape": _obs_shape(spaces), "n_actions": spaces.n_actions}
+    sizes = {"obs_shape": obs_shape_of(spaces), "n_actions": spaces.n_actions}
     return construct_model(factory, sizes if takes_sizes else {}, settings)

@@ -7,43 +7,59 @@ from typing import Any
 import msgspec
 import paddle
 
+from parl_agents.agents.build_policy import ALGORITHM_SETTINGS as POLICY_SETTINGS
 from parl_agents.agents.coma import COMAAgent
 from parl_agents.agents.construct import accepts, construct, construct_model, fit, fit_to_algorithm
 from parl_agents.agents.team import TeamAgent
-from parl_agents.algorithms import COMA, IQL, QMIX, QTRAN, VDN
+from parl_agents.agents.team_policy import TeamPolicyAgent
+from parl_agents.algorithms import COMA, IPPO, IQL, MAPPO, QMIX, QTRAN, VDN
 from parl_agents.errors import UserError
-from parl_agents.models import AgentNetwork, CounterfactualCritic, JointValue, QMixer
+from parl_agents.models import (
+    ActorCritic,
+    AgentNetwork,
+    CentralValue,
+    CounterfactualCritic,
+    JointValue,
+    QMixer,
+)
 from parl_agents.models.agent_network import AgentInputs, memory_size
 from parl_agents.models.base import move_to
 from parl_agents.parts import Parts
 from parl_agents.schedules import Schedule
 from parl_agents.seeding import Purpose, Seeds
 from parl_agents.settings.algorithms import base_of
-from parl_agents.settings.team_schema import TeamConfig
+from parl_agents.settings.policy_schema import AnyTeamConfig, IPPOConfig
+from parl_agents.settings.values import settings_of
 from parl_agents.teams.base import TeamSpaces
 from parl_agents.user_code import resolve
 
-_ALGORITHMS = {algorithm.NAME: algorithm for algorithm in (IQL, VDN, QMIX, QTRAN, COMA)}
-_CENTRAL_NETWORKS = {"qmix": QMixer, "qtran": JointValue, "coma": CounterfactualCritic}
+_ALGORITHMS = {
+    algorithm.NAME: algorithm for algorithm in (IQL, VDN, QMIX, QTRAN, COMA, IPPO, MAPPO)
+}
+_CENTRAL_NETWORKS = {
+    "qmix": QMixer,
+    "qtran": JointValue,
+    "coma": CounterfactualCritic,
+    "mappo": CentralValue,
+}
 _SETTINGS = {
-    "model": ("hidden", "recurrent"),
+    "model": ("hidden", "recurrent", "activation"),
     "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
     "algorithm": (
-        "gamma", "lr", "critic_lr", "double", "td_lambda", "target_tau", "target_sync_updates",
-        "opt_weight", "nopt_weight", "mask_before_softmax", "max_grad_norm", "optimizer",
-        "adam_eps", "rmsprop_decay", "rmsprop_eps",
+        "critic_lr", "double", "td_lambda", "target_tau", "target_sync_updates", "opt_weight",
+        "nopt_weight", "mask_before_softmax", *POLICY_SETTINGS,
     ),
 }  # fmt: skip
 
 
 def build_agent(
-    config: TeamConfig, spaces: TeamSpaces, parts: Parts, device: str = "cpu"
-) -> TeamAgent:
+    config: AnyTeamConfig, spaces: TeamSpaces, parts: Parts, device: str = "cpu"
+) -> TeamAgent | TeamPolicyAgent:
     classes = _classes(config, parts)
     paddle.set_device(device)
     paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
 
-    def network(role: str, sizes: dict[str, int], **optional: int) -> paddle.nn.Layer:
+    def network(role: str, sizes: dict[str, int], **optional: Any) -> paddle.nn.Layer:
         made = classes[role]
         if not isinstance(made, paddle.nn.Layer):
             return construct_model(made, sizes, _settings(config, role) | optional)
@@ -51,7 +67,8 @@ def build_agent(
         return made
 
     inputs = AgentInputs(spaces, config.obs_last_action, config.obs_agent_id).size
-    networks = {"model": network("model", {"inputs": inputs, "n_actions": spaces.n_actions})}
+    sizes = {"inputs": inputs, "n_actions": spaces.n_actions}
+    networks = {"model": network("model", sizes, has_value=classes["mixer"] is None)}
     if classes["mixer"] is not None:
         networks["mixer"] = network(
             "mixer",
@@ -59,32 +76,36 @@ def build_agent(
             n_actions=spaces.n_actions,
             obs_size=spaces.obs_size,
             feature_size=memory_size(networks["model"]) or inputs,
+            input_size=inputs,
+            activation=getattr(config, "activation", "relu"),
         )
     algorithm = construct(classes["algorithm"], networks, _settings(config, "algorithm"))
-    if not isinstance(algorithm, COMA):
-        algorithm.target_sync_updates = None  # The run syncs by episodes.
-    agent = (COMAAgent if isinstance(algorithm, COMA) else TeamAgent)(
-        algorithm,
-        spaces,
-        epsilon=Schedule(config.epsilon_start, config.epsilon_end, config.epsilon_decay_steps),
-        obs_last_action=config.obs_last_action,
-        obs_agent_id=config.obs_agent_id,
-        normalize_observations=config.normalize_observations,
-        compile=config.compile,
-        seed=config.seed,
-    )
+    names = ("obs_last_action", "obs_agent_id", "normalize_observations", "compile", "seed")
+    options = {name: getattr(config, name) for name in names}
+    agent: TeamAgent | TeamPolicyAgent
+    if isinstance(config, IPPOConfig):
+        rewards = {k: getattr(config, k) for k in ("common_reward", "normalize_rewards")}
+        agent = TeamPolicyAgent(algorithm, spaces, **rewards, **options)
+    else:
+        if not isinstance(algorithm, COMA):
+            algorithm.target_sync_updates = None  # The run syncs by episodes.
+        epsilon = Schedule(config.epsilon_start, config.epsilon_end, config.epsilon_decay_steps)
+        kind = COMAAgent if isinstance(algorithm, COMA) else TeamAgent
+        agent = kind(algorithm, spaces, epsilon=epsilon, **options)
     agent.config = config
     agent.train()
     return agent
 
 
-def fit_to_classes(agent: TeamAgent, parts: Parts, chosen: Collection[str]) -> TeamConfig:
+def fit_to_classes(
+    agent: TeamAgent | TeamPolicyAgent, parts: Parts, chosen: Collection[str]
+) -> AnyTeamConfig:
     """The settings, with what the user's own classes do in place of those that they do not take.
     One that the user chose is refused.
     """
     config, classes = agent.config, _classes(agent.config, parts)
     real = msgspec.structs.asdict(type(config)()) | {
-        "recurrent": bool(memory_size(agent.alg.model))
+        "recurrent": "memory" in agent.example_inputs(0)
     }
     for role in ("model", "mixer"):
         idle = {k: real[k] for k in _settings(config, role) if not accepts(classes[role], k)}
@@ -92,7 +113,7 @@ def fit_to_classes(agent: TeamAgent, parts: Parts, chosen: Collection[str]) -> T
     return fit_to_algorithm(config, agent.alg, _settings(config, "algorithm"), chosen)
 
 
-def probe(agent: TeamAgent, slots: int) -> float:
+def probe(agent: TeamAgent | TeamPolicyAgent, slots: int) -> float:
     """Check the network on one team's inputs, and estimate the operations in an update."""
     model, spaces = agent.alg.model, agent.spaces
     name, shape = type(model).__name__, [spaces.n_agents, spaces.n_actions]
@@ -100,6 +121,8 @@ def probe(agent: TeamAgent, slots: int) -> float:
         f"It needs forward(inputs) -> q or, with a memory_size, forward(inputs, memory) -> "
         f"(q, memory). Here inputs is {[spaces.n_agents, agent.alg.preprocess.size]} and q {shape}."
     )
+    if agent.ON_POLICY:
+        form = f"It needs policy(inputs) -> logits {shape} and, for IPPO, value(inputs)."
     try:
         q = agent.probe()
     except Exception as error:
@@ -111,7 +134,7 @@ def probe(agent: TeamAgent, slots: int) -> float:
     return 8.0 * slots * spaces.n_agents * weights
 
 
-def _classes(config: TeamConfig, parts: Parts) -> dict[str, Any]:
+def _classes(config: AnyTeamConfig, parts: Parts) -> dict[str, Any]:
     base = base_of(config)
     given = {
         "algorithm": None if parts.algorithm == base else parts.algorithm,
@@ -120,7 +143,7 @@ def _classes(config: TeamConfig, parts: Parts) -> dict[str, Any]:
     }
     classes: dict[str, Any] = {
         "algorithm": _ALGORITHMS[base],
-        "model": AgentNetwork,
+        "model": ActorCritic if isinstance(config, IPPOConfig) else AgentNetwork,
         "mixer": _CENTRAL_NETWORKS.get(base),
     }
     classes |= {
@@ -131,5 +154,8 @@ def _classes(config: TeamConfig, parts: Parts) -> dict[str, Any]:
     return classes
 
 
-def _settings(config: TeamConfig, role: str) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in _SETTINGS[role] if hasattr(config, name)}
+def _settings(config: AnyTeamConfig, role: str) -> dict[str, Any]:
+    known = set(settings_of(type(config)))
+    if not isinstance(config, IPPOConfig):
+        known.remove("batch_size")  # Of episodes, which the learner draws.
+    return {name: getattr(config, name) for name in _SETTINGS[role] if name in known}

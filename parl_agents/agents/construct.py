@@ -10,11 +10,11 @@ import paddle
 from parl_agents.algorithms import Algorithm
 from parl_agents.algorithms.optimizers import Adam, Optimizer, RMSprop
 from parl_agents.errors import UserError
-from parl_agents.models import AgentNetwork, JointValue, QMixer, QNetwork
+from parl_agents.models import ActorCritic, AgentNetwork, CentralValue, JointValue, QMixer, QNetwork
 from parl_agents.settings.schema import RunConfig
 
 Config = TypeVar("Config", bound=RunConfig)
-_OUR_NETWORKS = (QNetwork, AgentNetwork, QMixer, JointValue)
+_OUR_NETWORKS = (QNetwork, ActorCritic, CentralValue, AgentNetwork, QMixer, JointValue)
 
 
 def accepts(factory: Any, name: str) -> bool:

@@ -228,7 +228,7 @@ class DQNAgent(DQNActing, Agent):
         columns, single = self._inputs.observations(obs, mask)
         if "mask" in columns and not columns["mask"].any(axis=1).all():
             raise UserError("The mask allows no action.")
-        actions, self._memory = self.act(columns, self._memory, explore)
+        actions, self._memory, _ = self.act(columns, self._memory, explore)
         return int(actions[0]) if single else actions
 
 

@@ -16,13 +16,13 @@ _ZERO = np.float32(0)
 class Inputs:
     """Without `spaces`, observations are float32 arrays, and `values_for` shows what fits."""
 
-    def __init__(self, spaces: Spaces | None, values_for: Callable[[Columns], np.ndarray]) -> None:
+    def __init__(
+        self, spaces: Spaces | None, values_for: Callable[[Columns], np.ndarray] | None = None
+    ) -> None:
         self._spaces = spaces
         self._values_for = values_for
         self._is_single: dict[tuple[int, ...], bool] = {}
-        self._actions: range | None = None
-        if spaces:
-            self._actions = range(spaces.first_action, spaces.first_action + spaces.n_actions)
+        self._actions = spaces  # Without them, only the number of actions, once it is known.
 
     def observations(self, obs: Any, mask: Any = None) -> tuple[Columns, bool]:
         """The columns of one observation or of a sequence of them, and whether it was one."""
@@ -53,28 +53,47 @@ class Inputs:
         next_mask: Any,
         gamma: float,
     ) -> Columns:
-        batch, _ = self.observations(obs)
-        following, _ = self.observations(next_obs, next_mask)
+        batch, following, steps = self.transitions(
+            obs, action, reward, next_obs, terminated, next_mask=next_mask
+        )
         batch.pop("mask", None)
-        actions = np.asarray(action).ravel()
-        assert self._actions is not None
-        if wrong := [one for one in set(actions.tolist()) if one not in self._actions]:
-            first, last = self._actions[0], self._actions[-1]
-            raise UserError(f"Actions go from {first} to {last}, but got {wrong[0]}.")
-        for name, column in following.items():
-            batch["next_" + name] = column
-        batch["action"] = actions.astype(np.int64, copy=False)
-        batch["reward"] = _floats(reward, "reward").ravel()
-        batch["discount"] = np.where(terminated, _ZERO, np.float32(gamma)).ravel()
-        for name, array in batch.items():
-            if len(array) != len(actions):
-                sizes = ", ".join(f"{name} {len(array)}" for name, array in batch.items())
+        steps["discount"] = np.where(steps.pop("terminated"), _ZERO, np.float32(gamma))
+        return batch | {"next_" + name: column for name, column in following.items()} | steps
+
+    def transitions(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        mask: Any = None,
+        next_mask: Any = None,
+    ) -> tuple[Columns, Columns, Columns]:
+        """The observations, those that followed, and `action`, `reward` and `terminated`."""
+        seen, _ = self.observations(obs, mask)
+        following, _ = self.observations(next_obs, next_mask)
+        assert self._actions
+        steps = {
+            "action": self._actions.action_column(action),
+            "reward": _floats(reward, "reward").ravel(),
+            "terminated": np.asarray(terminated, bool).ravel(),
+        }
+        every = seen | {"next_" + name: column for name, column in following.items()} | steps
+        for name, array in every.items():
+            if len(array) != len(steps["action"]):
+                sizes = ", ".join(f"{name} {len(array)}" for name, array in every.items())
                 raise UserError(
                     f"learn() takes arrays with one row for each step, but got: {sizes}."
                 )
             if array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array)):
                 raise NonFiniteError(f"`{name}` holds NaN or infinity. Nothing was learned.")
-        return batch
+        return seen, following, steps
+
+    def flags(self, values: Any, rows: int) -> np.ndarray:
+        if np.size(values) != rows:
+            raise UserError(f"Expected a flag for each of {rows} steps, but got {np.size(values)}.")
+        return np.asarray(values, bool).ravel()
 
     def conform(self, batch: Columns) -> None:
         """Give the observations from a buffer that was filled by hand the types that are needed."""
@@ -85,16 +104,23 @@ class Inputs:
 
     def _mask(self, masks: Any, rows: int) -> np.ndarray:
         assert self._actions is not None
-        column = np.asarray(masks, bool)
-        if column.shape != (rows, len(self._actions)):
+        if self._actions.continuous:
+            raise UserError("Continuous actions take no mask.")
+        column = (
+            self._actions.mask_column(masks)
+            if self._actions.action_array
+            else np.asarray(masks, bool)
+        )
+        if column.shape != (rows, self._actions.n_actions):
             raise UserError(
-                f"Expected a mask of {len(self._actions)} flags for each of {rows} observation(s), "
-                f"but got shape {column.shape}."
+                f"Expected a mask of {self._actions.n_actions} flags for each of {rows} "
+                f"observation(s), but got shape {column.shape}."
             )
         return column
 
     def _probe(self, array: np.ndarray) -> bool:
         """It is a batch if the model gives a row of values for each of its rows."""
+        assert self._values_for
         failure: object = "it gave another number of rows"
         for single in (False, True) if array.ndim > 1 else (True,):
             batch = array[None] if single else array
@@ -104,7 +130,7 @@ class Inputs:
                 failure = str(error).strip()[:300]
                 continue
             if values.ndim == 2 and len(values) == len(batch):
-                self._actions = range(values.shape[1])
+                self._actions = Spaces((), values.shape[1])
                 return single
         raise UserError(f"The model cannot take observations of shape {array.shape}: {failure}")
 

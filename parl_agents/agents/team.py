@@ -8,7 +8,7 @@ import numpy as np
 from parl_agents.acting.team import TeamActing
 from parl_agents.agents.base import Agent, loss_in
 from parl_agents.agents.host import keep_freed_memory, one_blas_thread
-from parl_agents.algorithms import COMA
+from parl_agents.algorithms import COMA, Algorithm
 from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.algorithms.team import TeamAlgorithm
 from parl_agents.compile import Function, Update
@@ -20,11 +20,11 @@ from parl_agents.spaces import Columns
 from parl_agents.teams.base import TeamSpaces
 
 
-class TeamAgent(TeamActing, Agent):
-    """Acts for all agents of all copies in one call, and learns from whole episodes.
+class BaseTeamAgent(TeamActing, Agent):
+    """Acts for all agents of all copies in one call.
 
     The network's inputs are an observation, then the agent's last action and its number, each
-    one-hot unless it is turned off. `epsilon` is a number, or a schedule over the team's steps.
+    one-hot unless it is turned off.
     """
 
     FAMILY = "teams"
@@ -32,31 +32,26 @@ class TeamAgent(TeamActing, Agent):
 
     def __init__(
         self,
-        algorithm: TeamAlgorithm,
+        algorithm: Algorithm,
         spaces: TeamSpaces,
+        memory: int,
         *,
-        epsilon: float | Schedule = Schedule(1.0, 0.05, 50_000),  # noqa: B008 (frozen)
+        epsilon: float | Schedule,
         obs_last_action: bool = True,
         obs_agent_id: bool = True,
         normalize_observations: bool = False,
         compile: bool = True,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(algorithm, TeamAlgorithm):
-            raise UserError(f"TeamAgent needs IQL, VDN, QMIX, QTRAN or COMA, not {algorithm!r}.")
-        if isinstance(algorithm, COMA) and type(self) is TeamAgent:
-            raise UserError("COMA has an Agent of its own: COMAAgent(algorithm, spaces).")
         algorithm.preprocess = AgentInputs(
             spaces, obs_last_action, obs_agent_id, normalize_observations
         )
         super().__init__(algorithm, seed, epsilon)
         self.spaces = spaces
-        self.policy_outputs = ["action", "q"] + ["next_memory"] * bool(memory_size(algorithm.model))
         self._one_hots = list(algorithm.preprocess.one_hots)
-        self._memory_size = memory_size(algorithm.model)
+        self._memory_size = memory
         self._normalizes = normalize_observations
         self._policy: Function = Function(algorithm.policy, algorithm.model, "Acting", compile)
-        self._update = Update(algorithm, enabled=False)  # Each batch has a shape of its own.
         self._carried: Columns = {}
         self.acted_epsilon = self.epsilon
         keep_freed_memory()
@@ -71,16 +66,63 @@ class TeamAgent(TeamActing, Agent):
         """The greedy actions. `mask` [N, A] or [K, N, A] flags the legal ones."""
         return self._answer(obs, mask, None)
 
+    def reset(self) -> None:
+        """Clear the agents' memory and last actions. Call it when an episode starts."""
+        self._carried = {}
+
+    def _answer(self, obs: Any, mask: Any, epsilon: float | None) -> np.ndarray:
+        obs, mask, shape = self._checked(obs, mask)
+        with self.evaluating():
+            return self._act(self._carried, obs, mask, epsilon, self.rng).reshape(shape[:-1])
+
+    def _checked(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+        agents, size, actions = self.spaces.n_agents, self.spaces.obs_size, self.spaces.n_actions
+        obs = np.asarray(obs, np.float32)
+        if obs.ndim > 3 or obs.shape[-2:] != (agents, size) or not np.isfinite(obs).all():
+            raise UserError(
+                f"Expected finite observations of shape [{agents}, {size}] or "
+                f"[copies, {agents}, {size}], and got the shape {list(obs.shape)}."
+            )
+        needed = (*obs.shape[:-1], actions)
+        mask = np.ones(needed, bool) if mask is None else np.asarray(mask, bool)
+        if mask.shape != needed or not mask.any(axis=-1).all():
+            raise UserError(
+                f"The mask needs the shape {list(needed)}, and an action for each agent."
+            )
+        self._carried = self._carried or self.example_inputs(obs.size // size)
+        if self._carried["obs"].size != obs.size:
+            raise UserError("The number of copies changed. Call agent.reset() first.")
+        return obs.reshape(-1, agents, size), mask.reshape(-1, agents, actions), obs.shape
+
+
+class TeamAgent(BaseTeamAgent):
+    """Learns from whole episodes in a buffer. `epsilon` is a number, or a schedule over the team's
+    steps. The further keywords are those of `BaseTeamAgent`.
+    """
+
+    def __init__(
+        self,
+        algorithm: TeamAlgorithm,
+        spaces: TeamSpaces,
+        *,
+        epsilon: float | Schedule = Schedule(1.0, 0.05, 50_000),  # noqa: B008 (frozen)
+        **options: Any,
+    ) -> None:
+        if not isinstance(algorithm, TeamAlgorithm):
+            raise UserError(f"TeamAgent needs IQL, VDN, QMIX, QTRAN or COMA, not {algorithm!r}.")
+        if isinstance(algorithm, COMA) and type(self) is TeamAgent:
+            raise UserError("COMA has an Agent of its own: COMAAgent(algorithm, spaces).")
+        memory = memory_size(algorithm.model)
+        super().__init__(algorithm, spaces, memory, epsilon=epsilon, **options)
+        self.policy_outputs = ["action", "q"] + ["next_memory"] * bool(memory)
+        self._update = Update(algorithm, enabled=False)  # Each batch has a shape of its own.
+
     def q_values(self, obs: Any) -> np.ndarray:
         """Each agent's action values, or COMA's logits. The agents' memory does not move."""
         obs, mask, shape = self._checked(obs, None)
         columns = self._carried | {"obs": obs.reshape(-1, shape[-1])}
         columns["mask"] = mask.reshape(len(columns["obs"]), -1)
         return self._policy(columns)["q"].reshape(*shape[:-1], -1).copy()
-
-    def reset(self) -> None:
-        """Clear the agents' memory and last actions. Call it when an episode starts."""
-        self._carried = {}
 
     def probe(self) -> np.ndarray:
         """One team's values for empty observations, eagerly, so that it leaves no trace."""
@@ -115,27 +157,3 @@ class TeamAgent(TeamActing, Agent):
             return result if isinstance(result, dict) else {"loss": loss_in(result)}
 
         return self._update.step_eagerly(learn, batch, copy=False)
-
-    def _answer(self, obs: Any, mask: Any, epsilon: float | None) -> np.ndarray:
-        obs, mask, shape = self._checked(obs, mask)
-        with self.evaluating():
-            return self._act(self._carried, obs, mask, epsilon, self.rng).reshape(shape[:-1])
-
-    def _checked(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
-        agents, size, actions = self.spaces.n_agents, self.spaces.obs_size, self.spaces.n_actions
-        obs = np.asarray(obs, np.float32)
-        if obs.ndim > 3 or obs.shape[-2:] != (agents, size) or not np.isfinite(obs).all():
-            raise UserError(
-                f"Expected finite observations of shape [{agents}, {size}] or "
-                f"[copies, {agents}, {size}], and got the shape {list(obs.shape)}."
-            )
-        needed = (*obs.shape[:-1], actions)
-        mask = np.ones(needed, bool) if mask is None else np.asarray(mask, bool)
-        if mask.shape != needed or not mask.any(axis=-1).all():
-            raise UserError(
-                f"The mask needs the shape {list(needed)}, and an action for each agent."
-            )
-        self._carried = self._carried or self.example_inputs(obs.size // size)
-        if self._carried["obs"].size != obs.size:
-            raise UserError("The number of copies changed. Call agent.reset() first.")
-        return obs.reshape(-1, agents, size), mask.reshape(-1, agents, actions), obs.shape

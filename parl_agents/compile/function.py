@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 
 from parl_agents.algorithms import Algorithm
-from parl_agents.algorithms.optimizers import Optimizer, Tensors
+from parl_agents.algorithms.optimizers import Optimizer, Tensors, flat_gradient, parameters_of
 from parl_agents.compile.eager import share_memory, to_array, to_tensors
 from parl_agents.compile.graph import UntraceableError
 from parl_agents.compile.program import Program, TensorFunction
@@ -77,8 +77,8 @@ class Function:
             outputs = (function or self._function)(to_tensors(columns, self._parameter.place))
         return {name: to_array(value) for name, value in outputs.items()}
 
-    def _optimizer(self) -> Optimizer | None:
-        return None
+    def _traced(self, columns: Columns) -> Program:
+        return Program(self._function, columns, self._varying)
 
     def _reference(self, columns: Columns) -> Columns:
         return self.eagerly(columns)
@@ -133,12 +133,12 @@ class Function:
 
     def _checked_program(self, columns: Columns) -> Program:
         try:
-            program = Program(self._function, columns, self._optimizer(), self._varying)
+            program = self._traced(columns)
         except UntraceableError:
             if not self._varying:
                 raise
             self._varying = set()  # A number that steers Python code cannot be an input.
-            program = Program(self._function, columns, self._optimizer(), self._varying)
+            program = self._traced(columns)
         # Rounding alone can decide a near tie in an argmax, or be all of a converged loss.
         # A distorted batch has neither, while a real fault shows on both.
         for batch in (columns, {name: _distorted(array) for name, array in columns.items()}):
@@ -160,6 +160,30 @@ class Function:
         if self._reason and not self._told:
             self._told = True
             say(f"{self._purpose} runs in eager Paddle, not compiled: it {self._reason}.")
+
+
+class Gradient(Function):
+    """An Algorithm's named outputs, and the flat `gradient` of its loss. Nothing is changed."""
+
+    def __init__(self, algorithm: Algorithm, enabled: bool = True) -> None:
+        self._algorithm = algorithm
+        super().__init__(algorithm.objective, algorithm.model, "Learning", enabled)
+
+    def eagerly(self, columns: Columns, function: TensorFunction | None = None) -> Columns:
+        return _with_gradient(self._algorithm, to_tensors(columns, self._parameter.place))
+
+    def _traced(self, columns: Columns) -> Program:
+        parameters = parameters_of(self._algorithm.optimizer)
+        return Program(self._function, columns, self._varying, parameters)
+
+
+def _with_gradient(algorithm: Algorithm, columns: Tensors) -> Columns:
+    outputs = algorithm.objective(columns)
+    algorithm.optimizer.clear_grad()
+    outputs["loss"].backward()
+    outputs["gradient"] = flat_gradient(parameters_of(algorithm.optimizer))
+    algorithm.optimizer.clear_grad()
+    return {name: to_array(value) for name, value in outputs.items()}
 
 
 class Update(Function):
@@ -205,25 +229,19 @@ class Update(Function):
         if self._enabled:
             self._give_up(reason)
 
-    def _optimizer(self) -> Optimizer:
+    def _traced(self, columns: Columns) -> Program:
         optimizer = self._algorithm.optimizer
         if not isinstance(optimizer, Optimizer):
             raise UntraceableError(f"steps with Paddle's own {type(optimizer).__name__}")
-        return optimizer
+        return Program(self._function, columns, self._varying, optimizer.parameters, optimizer)
 
     def _reference(self, columns: Columns) -> Columns:
-        optimizer = self._optimizer()
-        outputs = self._function(to_tensors(columns, self._parameter.place))
-        optimizer.clear_grad()
-        outputs["loss"].backward()
-        outputs["optimizer/gradient"] = optimizer.gradient()
-        optimizer.clear_grad()
-        return {name: to_array(value) for name, value in outputs.items()}
+        return _with_gradient(self._algorithm, to_tensors(columns, self._parameter.place))
 
     def _trial(self, program: Program, columns: Columns) -> Columns:
         before = [moment.copy() for moment in program.moments]
         try:
-            return {**program.run(columns), "optimizer/gradient": program.gradient}
+            return {**program.run(columns), "gradient": program.gradient}
         finally:
             for moment, old in zip(program.moments, before, strict=True):
                 moment[...] = old

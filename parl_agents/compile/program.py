@@ -2,8 +2,7 @@
 
 import math
 import operator
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from parl_agents.algorithms.optimizers import Optimizer, Tensors
 from parl_agents.compile.graph import Graph, UntraceableError, Value
 from parl_agents.compile.python_state import Place, PythonState, is_number
 from parl_agents.compile.trace import HOOKED_PARAMETERS, numpy_type, trace
+from parl_agents.devices import usable_cores
 from parl_agents.onnx_session import Portable, bind, load_session
 from parl_agents.spaces import Columns
 
@@ -45,7 +45,8 @@ def tensors_in(state: PythonState) -> dict[int, paddle.Tensor]:
 
 
 class Program:
-    """With an optimiser, `run` also gives the gradient and the step, and `apply` takes it.
+    """With `parameters`, `run` also gives the gradient of the loss. With an optimiser as well, it
+    works out the step, and `apply` takes it.
 
     Weights are inputs that point into Paddle's tensors, so whatever writes to those takes effect.
     The numbers at the places in `varying` are inputs too.
@@ -55,8 +56,9 @@ class Program:
         self,
         function: TensorFunction,
         example: Columns,
-        optimizer: Optimizer | None,
         varying: set[Place],
+        parameters: Sequence[paddle.Tensor] = (),
+        optimizer: Optimizer | None = None,
     ) -> None:
         self._optimizer = optimizer
         self._graph = Graph()
@@ -68,11 +70,14 @@ class Program:
         inputs = {
             name: self._input(name, np.array(array, order="C")) for name, array in example.items()
         }
-        parameters = optimizer.parameters if optimizer else ()
         outputs, gradients = trace(self._graph, function, inputs, self.state, captured, parameters)
         self._reported = list(outputs)
+        if parameters:
+            outputs["gradient"] = self._flat(parameters, gradients)
         if optimizer:
-            outputs |= self._add_step(optimizer, gradients, captured)
+            outputs |= self._add_step(optimizer, outputs["gradient"], gradients, captured)
+        elif parameters:
+            self._reported.append("gradient")
         self._bind(outputs)
         self._inputs = [(name, self._memory[name]) for name in example]
         self._addresses = list(map(paddle.Tensor.data_ptr, self._tensors))
@@ -135,18 +140,26 @@ class Program:
                 captured[index] = self._input(f"number/{index}", self._numbers[-1][1])
         return captured
 
-    def _add_step(
-        self, optimizer: Optimizer, gradients: list[Value | None], captured: dict[int, Value]
-    ) -> dict[str, Value]:
+    def _flat(self, parameters: Sequence[paddle.Tensor], gradients: list[Value | None]) -> Value:
         graph = self._graph
         parts = [
             graph.constant(np.zeros(math.prod(p.shape), numpy_type(p)))
             if g is None
             else (g if len(g.shape) == 1 else g.reshape([-1]))
-            for p, g in zip(optimizer.parameters, gradients, strict=True)
+            for p, g in zip(parameters, gradients, strict=True)
         ]
         gradient = graph.node("Concat", *parts, axis=0)
-        gradient.shape = (optimizer.spans[-1].stop,)
+        gradient.shape = (sum(math.prod(parameter.shape) for parameter in parameters),)
+        return gradient
+
+    def _add_step(
+        self,
+        optimizer: Optimizer,
+        gradient: Value,
+        gradients: list[Value | None],
+        captured: dict[int, Value],
+    ) -> dict[str, Value]:
+        graph = self._graph
         self._coefficients = {name: np.zeros((), np.float32) for name in optimizer.coefficients()}
         moments = {name: view(moment) for name, moment in optimizer.moments.items()}
         memory = moments | self._coefficients
@@ -174,13 +187,13 @@ class Program:
         self._reported.append("grad_norm")
         norm = outputs.pop("grad_norm")
         results = {f"optimizer/{name}": value for name, value in outputs.items()}
-        return {**results, "grad_norm": norm, "optimizer/gradient": gradient}
+        return {**results, "grad_norm": norm}
 
     def _bind(self, outputs: Mapping[str, Value]) -> None:
         named = {f"out/{name}": value for name, value in outputs.items()}
         model = self._graph.finish(named)
         weights = sum(math.prod(tensor.shape) for tensor in self._tensors)
-        threads = min(_usable_cores(), 8) if weights >= _THREADED_FROM_WEIGHTS else 1
+        threads = min(usable_cores(), 8) if weights >= _THREADED_FROM_WEIGHTS else 1
         self._session = open_session(model, threads)
         for name, value in named.items():
             self._memory.setdefault(name, np.zeros(value.shape, value.dtype))
@@ -191,9 +204,5 @@ class Program:
             buffers = {k: self._memory[k] for k in (*self._columns, *named)}
             self.portable = Portable(model.SerializeToString(), buffers, weights_in_use)
         self.outputs = {name: self._memory[f"out/{name}"] for name in self._reported}
-        self.gradient: Any = self._memory.get("out/optimizer/gradient")
+        self.gradient: Any = self._memory.get("out/gradient")
         del self._graph
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,21 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from parl_agents.errors import UserError
-from parl_agents.spaces import MASK_KEY, Leaf, Spaces
+from parl_agents.spaces import MASK_KEY, ActionArray, Leaf, Spaces
 
 MAX_ONE_HOT = 1_000_000
 _MIN_IMAGE_SIDE = 5
 
 
 def describe(env: gymnasium.Env[Any, Any], masked: bool = False) -> Spaces:
-    actions = env.action_space
-    if not isinstance(actions, spaces.Discrete):
-        kind = "continuous" if isinstance(actions, spaces.Box) else "not a single choice"
-        raise UserError(
-            f"DQN needs a Discrete action space, but this environment's is {kind}: {actions}. "
-            "Wrap it so that it offers a list of actions, for example with "
-            "gymnasium.wrappers.DiscretizeAction."
-        )
     leaves = tuple(_leaves(env.observation_space, ()))
     if not leaves:
         raise UserError(
@@ -33,7 +25,44 @@ def describe(env: gymnasium.Env[Any, Any], masked: bool = False) -> Spaces:
             f"The discrete observations have {width:,} values, and the limit is {MAX_ONE_HOT:,}. "
             "Describe the state by its parts, with MultiDiscrete or Box."
         )
-    return Spaces(leaves, int(actions.n), int(actions.start), masked)
+    actions = env.action_space
+    if isinstance(actions, spaces.Discrete):
+        return Spaces(leaves, int(actions.n), int(actions.start), masked)
+    array = _action_array(actions)
+    count = len(array.low) if array.continuous else sum(array.sizes)
+    if not 0 < count <= MAX_ONE_HOT:
+        raise UserError(
+            f"The action space {actions} needs {count:,} outputs, and the limits are 1 and "
+            f"{MAX_ONE_HOT:,}. For a wide range of numbers, use a Box of floats."
+        )
+    return Spaces(leaves, count, 0, masked, array)
+
+
+def _action_array(space: Any) -> ActionArray:
+    if isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    elif isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+        if low.dtype.kind == "f":
+            low, high = _float32_within(low, np.inf), _float32_within(high, -np.inf)
+    else:
+        raise UserError(
+            f"Actions from {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or "
+            "Box. A Tuple with one space for each agent is a team's: parl-agents train qmix"
+        )
+    lows, highs = (tuple(map(float, np.ravel(bound))) for bound in (low, high))
+    dtype: Any = str(space.dtype)
+    return ActionArray(tuple(map(int, space.shape)), dtype, lows, highs)
+
+
+def _float32_within(bound: np.ndarray, inward: float) -> np.ndarray:
+    """Rounded so that a float32 action on the bound is still inside the space."""
+    largest = float(np.finfo(np.float32).max)
+    rounded = bound.astype(np.float64).clip(-largest, largest).astype(np.float32)
+    is_outside = rounded < bound if inward > 0 else rounded > bound
+    return np.where(is_outside, np.nextafter(rounded, np.float32(inward)), rounded)
 
 
 def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[Leaf]:

@@ -50,8 +50,8 @@ class EnvGroup:
         """Take a few steps, so that a fault of the interface shows before a run is started."""
         obs = self.reset(0, seed=0)
         for _ in range(steps):
-            legal = int(obs["mask"][0].argmax()) if "mask" in obs else 0
-            obs, _, _, (ended,) = self.step([self.spaces.first_action + legal], [0])
+            action = self.spaces.any_action(obs["mask"][0] if "mask" in obs else None)
+            obs, _, _, (ended,) = self.step(self.spaces.for_env(action[None]), [0])
             if ended:
                 break
 
@@ -63,7 +63,7 @@ class EnvGroup:
             columns[name] = stacks[[index]]
         return columns
 
-    def step(self, actions: Sequence[int], indices: Sequence[int] | None = None) -> Steps:
+    def step(self, actions: Sequence[Any], indices: Sequence[int] | None = None) -> Steps:
         envs = self.envs if indices is None else [self.envs[index] for index in indices]
         results = [env.step(action) for env, action in zip(envs, actions, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
@@ -123,7 +123,7 @@ class EnvGroup:
                 for mask, end in zip(masks, ended, strict=True)
             ]
         )
-        for row in np.flatnonzero(~column.any(axis=1)):
+        for row in np.flatnonzero(~self._frame_spaces.allows_some(column)):
             if not ended[row]:
                 raise UserError(
                     "Expected a legal action while the episode runs, but the mask is empty."

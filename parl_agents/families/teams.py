@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
 from parl_agents.acting.base import Source
 from parl_agents.acting.team_source import TeamSource, open_teams
@@ -22,12 +23,13 @@ from parl_agents.memory import require_memory
 from parl_agents.parts import Parts, own_parts
 from parl_agents.replay.episodes import pack, slot_type
 from parl_agents.rollouts import evaluation_rollout, play
+from parl_agents.settings.policy_schema import AnyTeamConfig, IPPOConfig
 from parl_agents.settings.team_schema import TeamConfig
 from parl_agents.teams.base import Teams, TeamSpaces
 from parl_agents.teams.random_actor import random_actor
 
 if TYPE_CHECKING:
-    from parl_agents.agents.team import TeamAgent
+    from parl_agents.agents.team import BaseTeamAgent
     from parl_agents.training.plan import Plan
 
 _SIMULATED_COPIES = 64
@@ -35,7 +37,7 @@ _SIMULATED_COPIES = 64
 
 def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     config = plan.config
-    assert isinstance(config, TeamConfig)
+    assert isinstance(config, AnyTeamConfig)
     copies = 1 if config.actors else config.num_envs
     teams = open_teams(config, plan.parts.env, config.env_kwargs, copies, cleanup)
     if (start := plan.start()) and "spaces" in start:  # PyMARL's weights come without them.
@@ -53,11 +55,15 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
 
     from parl_agents.agents.build_team import build_agent, fit_to_classes, probe
     from parl_agents.ranks.spread import on_ranks
+    from parl_agents.training.policy_learner import EpisodeLearner
     from parl_agents.training.team_learner import TeamLearner
 
-    agent = build_agent(config, teams.spaces, plan.parts)
+    agent: Any = build_agent(config, teams.spaces, plan.parts)
     config = plan.config = agent.config = fit_to_classes(agent, plan.parts, plan.chosen)
-    device, reason = choose_device(config.device, probe(agent, config.batch_size * slots))
+    rows = (
+        config.batch_size // teams.spaces.n_agents if agent.ON_POLICY else config.batch_size * slots
+    )
+    device, reason = choose_device(config.device, probe(agent, rows))
     if own_parts(config).keys() - {"env"}:
         _rehearse(config, teams.spaces, plan.parts, trial.slots)
     if device != "cpu":
@@ -72,24 +78,25 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     source: Source = TeamSource(teams, agent, config.seed)
     if crew:
         source = ActorSource(crew, TeamPlayer(agent, plan.parts.env), agent, plan.parts)
-    learner = TeamLearner(agent, config)
+    is_on_policy = isinstance(config, IPPOConfig)
+    learner = (EpisodeLearner if is_on_policy else TeamLearner)(agent, agent.config)
     return Assembly(source, learner, Examiner(agent, examined), f"{device} ({reason})")
 
 
-def build(config: TeamConfig, spaces: dict[str, Any], parts: Parts) -> "TeamAgent":
+def build(config: AnyTeamConfig, spaces: dict[str, Any], parts: Parts) -> "BaseTeamAgent":
     from parl_agents.agents.build_team import build_agent
 
     return build_agent(config, msgspec.convert(spaces, TeamSpaces), parts)
 
 
-def hand_over(agent: "TeamAgent") -> None:
+def hand_over(agent: "BaseTeamAgent") -> None:
     agent.eval()
     if episodes := getattr(agent.config, "target_sync_episodes", None):
         agent.alg.target_sync_updates = max(1, round(episodes * agent.config.updates_per_episode))
 
 
 def evaluate(
-    agent: "TeamAgent", env: Any, kwargs: dict[str, Any], seeds: Sequence[int], gif: Path | None
+    agent: "BaseTeamAgent", env: Any, kwargs: dict[str, Any], seeds: Sequence[int], gif: Path | None
 ) -> list[Episode]:
     if gif:
         raise UserError("A team's episodes are recorded with: parl-agents replay RUN --gif")
@@ -100,7 +107,7 @@ def evaluate(
 
 @dataclasses.dataclass
 class Examiner:
-    agent: "TeamAgent"
+    agent: "BaseTeamAgent"
     teams: Teams
     reward_threshold: float | None = None
 
@@ -118,7 +125,7 @@ def is_simulated(env: Any) -> bool:
 
 
 def open_for_evaluation(
-    agent: "TeamAgent | None",
+    agent: "BaseTeamAgent | None",
     env: Any,
     kwargs: dict[str, Any],
     seeds: Sequence[int],
@@ -140,8 +147,13 @@ def require_same_spaces(trained: TeamSpaces, found: TeamSpaces) -> None:
         )
 
 
-def _require_room(config: TeamConfig, spaces: TeamSpaces, slots: int) -> None:
+def _require_room(config: AnyTeamConfig, spaces: TeamSpaces, slots: int) -> None:
     """For episodes that all last `slots`, unless the run is too short to fill the buffer."""
+    if isinstance(config, IPPOConfig):
+        row = 4 * (spaces.obs_size + spaces.state_size + sum(config.hidden[:1]))
+        rows = config.streams * slots * spaces.n_agents
+        require_memory(3 * rows * row, f"{config.streams:,} episodes at once", "Lower num_envs.")
+        return
     size, episodes = slot_type(spaces).itemsize, config.buffer_size
     stored = min(episodes * slots, 2 * config.steps + config.num_envs * slots)
     require_memory(
@@ -158,13 +170,16 @@ def _require_room(config: TeamConfig, spaces: TeamSpaces, slots: int) -> None:
     )
 
 
-def _rehearse(config: TeamConfig, spaces: TeamSpaces, parts: Parts, slots: Any) -> None:
+def _rehearse(config: AnyTeamConfig, spaces: TeamSpaces, parts: Parts, slots: Any) -> None:
     """One update of a throw-away agent, so that a fault in the user's code shows at once."""
     from parl_agents.agents.build_team import build_agent
     from parl_agents.ranks.spread import trying_shards
 
     copies = {name: copy.deepcopy(getattr(parts, name)) for name in ("model", "mixer")}
     config = msgspec.structs.replace(config, compile=False)
-    agent = build_agent(config, spaces, dataclasses.replace(parts, **copies))
+    agent: Any = build_agent(config, spaces, dataclasses.replace(parts, **copies))
+    whole = np.zeros(len(slots), agent.slot_type)
+    whole[list(slots.dtype.names)] = slots
+    episodes = [whole, whole[: len(whole) // 2 + 1]]
     with trying_shards(agent):
-        agent.learn(pack([slots, slots[: len(slots) // 2 + 1]]))
+        agent.learn(episodes if agent.ON_POLICY else pack(episodes))

@@ -47,8 +47,9 @@ environments:
     target_return: 0.9
     obs_agent_id: false
     gamma: 0.95
-    reward_scale: 2
     only:
+      iql vdn qmix qtran coma:
+        reward_scale: 2
       iql vdn qmix qtran:
         epsilon_end: 0.1
         epsilon_decay_steps: 300000
@@ -62,4 +63,6 @@ environments:
     <<: *fully_seen
     steps: 200000
     gamma: 0.9
-    reward_scale: 0.3
+    only:
+      iql vdn qmix qtran coma:
+        reward_scale: 0.3

@@ -20,6 +20,7 @@ from parl_agents.pymarl.translation import SOURCES
 from parl_agents.runs.folder import RunFolder
 from parl_agents.runs.state_file import read_state
 from parl_agents.settings.algorithms import base_of
+from parl_agents.settings.policy_schema import IPPOConfig
 from parl_agents.settings.schema import RunConfig
 from parl_agents.training.loop import Loop
 from parl_agents.user_code import short_name
@@ -30,7 +31,8 @@ _SHAPES = {
     "model": ("recurrent", "hidden"),
     "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
 }
-_WITHOUT_KEYS = ("normalize_observations", "reward_scale")  # These stay as the model had them.
+# These stay as the model had them.
+_WITHOUT_KEYS = ("normalize_observations", "reward_scale", "activation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +81,16 @@ def read_saved(keys: Keys, config: RunConfig, log: logging.Logger) -> Saved:
     log.info("Loading model from %s", path)
     only = POLICY_ENTRIES if keys.only_tests else None
     state = read_state(path, only) if path.is_file() else RunFolder(path).read_latest(only)
+    if state is None and isinstance(config, IPPOConfig):
+        raise UserError(f"{path} holds PyMARL's weights, which do not suit {base_of(config)}.")
     if state is None:
         layers = weights.read_layers(path, config, keys.only_tests)
         saved = Saved(_step_of(path), {"agent": {"layers": layers}}, {})
     else:
         stored = stored_config(state)
         _require_same_networks(path, stored, config)
-        kept = {k: v for k in _WITHOUT_KEYS if (v := getattr(stored, k)) != getattr(config, k)}
+        had = {k: getattr(stored, k) for k in _WITHOUT_KEYS if hasattr(stored, k)}
+        kept = {name: value for name, value in had.items() if value != getattr(config, name)}
         for name, value in kept.items():
             say(f"The model was trained with {name}={value}, which stays.")
         saved = Saved(state["agent"]["steps"], state, kept)

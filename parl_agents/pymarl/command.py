@@ -11,7 +11,7 @@ from parl_agents.settings.files import to_yaml
 
 if TYPE_CHECKING:
     from parl_agents.evaluation import Evaluation
-    from parl_agents.training.start import Run
+    from parl_agents.training.run import Run
 
 
 def main(arguments: Sequence[Any] | None = None) -> "Run | Evaluation | None":

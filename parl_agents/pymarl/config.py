@@ -14,13 +14,13 @@ import msgspec
 from parl_agents.battle.checking import checked
 from parl_agents.console import say
 from parl_agents.errors import UserError, suggestion
-from parl_agents.pymarl.keys import FIXED, SPELLINGS, Defaults, Keys
+from parl_agents.pymarl.keys import FIXED, PPO_CRITICS, PPO_KEYS, SPELLINGS, Defaults, Keys
 from parl_agents.pymarl.words import EXAMPLE, Words
 from parl_agents.settings.files import parse_yaml, read_settings_file
 
 SMAC_ENVS = ("sc2", "battle")
 _BUILT_IN = {
-    "learner": ("q_learner", "nq_learner", "qtran_learner", "coma_learner"),
+    "learner": ("q_learner", "nq_learner", "qtran_learner", "coma_learner", "ppo_learner"),
     "mixer": ("vdn", "qmix", "qtran_base"),
     "agent": ("rnn", "n_rnn"),
 }
@@ -181,9 +181,11 @@ def _keys_of(layer: _Layer, given: Mapping[str, Any]) -> Keys:
 
 
 def _require_fixed(given: Mapping[str, Any]) -> None:
+    free = PPO_KEYS if given.get("critic_type") in PPO_CRITICS else ()
     if refused := [
         f"{key}={given[key]} is not supported: {why}. Set {key}={only}."
         for key, (only, why) in FIXED.items()
+        if key not in free
         if given.get(key, only) != only and str(given[key]).lower() != str(only).lower()
     ]:
         raise UserError("\n".join(refused))

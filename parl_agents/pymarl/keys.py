@@ -82,6 +82,15 @@ class Keys(Defaults, frozen=True, kw_only=True):
     use_rnn: bool = True
     target_update_interval_or_tau: Positive | None = None
     reward_scalarisation: Literal["sum", "mean"] = "sum"
+    # IPPO's and MAPPO's, under EPyMARL's names where it has them.
+    critic_type: str = "coma_critic"
+    common_reward: bool = True
+    standardise_rewards: bool = False
+    entropy_coef: Weight = 0
+    epochs: Count = 4
+    eps_clip: Positive = 0.2
+    gae_lambda: Share = 0.95
+    minibatch_size: Count = 512
 
     @property
     def only_tests(self) -> bool:
@@ -89,6 +98,9 @@ class Keys(Defaults, frozen=True, kw_only=True):
 
 
 SPELLINGS = {"hidden_dim": "rnn_hidden_dim", "save_replay_prefix": "replay_prefix"}
+
+PPO_CRITICS = {"ac_critic": "ippo", "cv_critic": "mappo"}
+PPO_KEYS = ("critic_type", "common_reward", "standardise_rewards", "entropy_coef")  # Else fixed.
 
 # By the reason why no other value works.
 _FIXED: dict[str, dict[str, Any]] = {
@@ -99,7 +111,7 @@ _FIXED: dict[str, dict[str, Any]] = {
         "critic_train_reps": 1,
         "hypergroup": None,
     },
-    "targets are TD(lambda), which td_lambda sets": {
+    "targets are TD(lambda), which td_lambda or, in PPO, gae_lambda sets": {
         "q_nstep": 0,
         "q_lambda": False,
         "add_value_last_step": True,

@@ -59,7 +59,8 @@ class Reporter(Listener):
         learner = self._loop.learner
         self._unlogged += episodes
         if self._runner_log.passed(learner.steps):
-            self._stats.add(of_episodes(self._unlogged) | {"epsilon": self._epsilon}, learner.steps)
+            epsilon = {} if learner.agent.ON_POLICY else {"epsilon": self._epsilon}
+            self._stats.add(of_episodes(self._unlogged) | epsilon, learner.steps)
             self._unlogged = []
         self._epsilon = learner.agent.epsilon  # Of the next rollout.
         has_updated = learner.agent.alg.updates > self._first_update

@@ -20,11 +20,12 @@ from parl_agents.pymarl.stats import Stats, of_episodes
 from parl_agents.pymarl.translation import naming_keys, plan_for
 from parl_agents.pymarl.words import Words
 from parl_agents.runs.folder import RunFolder
-from parl_agents.settings.team_schema import TeamConfig
+from parl_agents.settings.policy_schema import AnyTeamConfig
 from parl_agents.teams.base import TeamSpaces
 from parl_agents.training.loop import Loop
 from parl_agents.training.plan import Plan
-from parl_agents.training.start import Run, carry_out
+from parl_agents.training.run import Run
+from parl_agents.training.start import carry_out
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -78,7 +79,7 @@ def _test(
     cleanup: contextlib.ExitStack,
 ) -> Evaluation:
     config, env = plan.config, plan.parts.env
-    assert isinstance(config, TeamConfig)
+    assert isinstance(config, AnyTeamConfig)
     copies = min(keys.batch_size_run, keys.test_nepisode)
     seeds = evaluation_seeds(keys.test_nepisode, keys.seed)
     teams = open_teams(config, env, config.env_kwargs, copies, cleanup, seeds[0])

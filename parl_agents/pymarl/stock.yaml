@@ -45,6 +45,28 @@ config:
     critic_train_mode: seq
     critic_train_reps: 1
     q_nstep: 0
+  # PyMARL has neither. The keys are EPyMARL's, and the values are ours.
+  mappo: &mappo
+    name: mappo
+    learner: ppo_learner
+    critic_type: cv_critic
+    agent_output_type: pi_logits
+    action_selector: soft_policies
+    runner: parallel
+    batch_size_run: 32
+    minibatch_size: 512
+    epochs: 5
+    eps_clip: 0.2
+    gae_lambda: 0.95
+    entropy_coef: 0.01
+    standardise_rewards: true
+    common_reward: true
+    optimizer: adam
+    lr: 0.001
+    grad_norm_clip: 0.5
+    use_rnn: false
+    obs_last_action: false
+  ippo: {<<: *mappo, name: ippo, critic_type: ac_critic}
   iql_beta: &beta {<<: *iql, name: iql_smac_parallel, runner: parallel, batch_size_run: 8}
   vdn_beta: {<<: *beta, name: vdn_smac_parallel, mixer: vdn}
   qmix_beta: {<<: *beta, name: qmix_smac_parallel, mixer: qmix, mixing_embed_dim: 32}

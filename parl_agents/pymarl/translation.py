@@ -9,8 +9,9 @@ from typing import Any
 from parl_agents.errors import UserError, suggestion
 from parl_agents.parts import Parts
 from parl_agents.pymarl.config import SMAC_ENVS, Config
-from parl_agents.pymarl.keys import Keys
+from parl_agents.pymarl.keys import PPO_CRITICS, Keys
 from parl_agents.settings.algorithms import SCHEMAS
+from parl_agents.settings.values import settings_of
 from parl_agents.training.plan import Plan, make_plan, schema_of
 from parl_agents.user_code import resolve
 
@@ -46,6 +47,12 @@ _RENAMED = {
     "nopt_weight": "nopt_min_loss",
     "mask_before_softmax": "mask_before_softmax",
     "target_sync_updates": "target_update_interval",
+    "common_reward": "common_reward",
+    "normalize_rewards": "standardise_rewards",
+    "entropy_weight": "entropy_coef",
+    "epochs": "epochs",
+    "clip": "eps_clip",
+    "gae_lambda": "gae_lambda",
 }
 # The keys that each setting follows from.
 SOURCES = {setting: (key,) for setting, key in _RENAMED.items()} | {
@@ -79,6 +86,14 @@ _CONSTANT = {
     "checkpoint_every_seconds": 300.0,
     "adam_eps": 1e-8,
     "critic_hidden": (128, 128),
+    "activation": "relu",
+    "value_weight": 0.5,
+    "normalize_advantages": True,
+    "entropy_weight_end": None,
+    "clip_end": None,
+    "decay_steps": 100_000,
+    "max_kl": None,
+    "sequence_length": 16,
 }
 _OWN = "FILE.py:Class"
 _Q_LEARNERS = {None: "iql", "vdn": "vdn", "qmix": "qmix", _OWN: "qmix"}
@@ -88,6 +103,7 @@ _ALGORITHMS: dict[str, dict[str | None, str]] = {
     "nq_learner": _Q_LEARNERS,
     "qtran_learner": {"qtran_base": "qtran", _OWN: "qtran"},
     "coma_learner": {None: "coma"},
+    "ppo_learner": {None: "ippo", _OWN: "mappo"},
 }
 
 
@@ -116,11 +132,20 @@ def translate(config: Config) -> tuple[Parts, dict[str, Any]]:
         "joint_hidden": (keys.mixing_embed_dim,) * (2 if keys.network_size == "small" else 3),
         "joint_input": "summed" if keys.qtran_arch == "qtran_paper" else "actions",
     }
+    if algorithm in PPO_CRITICS.values():
+        settings |= {
+            "batch_size": keys.minibatch_size,
+            "critic_hidden": (width, width),
+            "synchronous": True,
+            "adam_eps": usual.adam_eps,
+        }
     # Settings that do nothing in this run are accepted only at our own defaults.
     unused = ("rmsprop_decay", "rmsprop_eps") if keys.optimizer == "adam" else ("adam_eps",)
     settings |= {name: getattr(usual, name) for name in (*unused, "lr_decay_steps")}
     parts = Parts(_own(keys.learner) or algorithm, env, _own(keys.agent), _own(keys.mixer))
-    return parts, {name: value for name, value in settings.items() if hasattr(usual, name)}
+    return parts, {
+        name: value for name, value in settings.items() if name in settings_of(type(usual))
+    }
 
 
 @contextlib.contextmanager
@@ -161,16 +186,25 @@ def _algorithm(keys: Keys) -> str:
             f"learner={keys.learner} does not go with mixer={keys.mixer}. Set mixer to "
             f"{' or '.join(map(str, mixers))}."
         )
-    return mixers[mixer]
+    algorithm, critic = mixers[mixer], PPO_CRITICS.get(keys.critic_type)
+    if (algorithm in PPO_CRITICS.values()) != bool(critic):
+        fitting = " or ".join(PPO_CRITICS) if not critic else Keys().critic_type
+        raise UserError(f"learner={keys.learner} needs critic_type={fitting}.")
+    return critic if critic and not _own(keys.learner) and not keys.mixer else algorithm
 
 
 def _mixers_of_own(learner: str) -> dict[str | None, str]:
     from parl_agents.agents.construct import accepts  # Loads Paddle, as the learner does.
 
     base = schema_of(learner)().algorithm
-    mixers = {mixer: base for some in _ALGORITHMS.values() for mixer in some if some[mixer] == base}
+    mixers: dict[str | None, str] = {None: base} if base == "mappo" else {}
+    mixers |= {
+        mixer: base for some in _ALGORITHMS.values() for mixer in some if some[mixer] == base
+    }
     if not mixers:
-        raise UserError(f"{learner} extends {base}. Extend IQL, VDN, QMIX, QTRAN or COMA.")
+        raise UserError(
+            f"{learner} extends {base}. Extend IQL, VDN, QMIX, QTRAN, COMA, IPPO or MAPPO."
+        )
     if not accepts(resolve(learner), "optimizer"):
         raise UserError(
             f"{learner} would not learn with the config's optimiser. Add **settings to its "
@@ -181,6 +215,8 @@ def _mixers_of_own(learner: str) -> dict[str | None, str]:
 
 def _refuse_conflicts(keys: Keys, algorithm: str) -> None:
     acting = ("multinomial", "pi_logits") if algorithm == "coma" else ("epsilon_greedy", "q")
+    if algorithm in PPO_CRITICS.values():
+        acting = ("soft_policies", "pi_logits")
     for key, only in zip(("action_selector", "agent_output_type"), acting, strict=True):
         if (value := getattr(keys, key)) not in (None, only):
             raise UserError(f"{algorithm} cannot act with {key}={value}. Set {key}={only}.")
@@ -200,9 +236,18 @@ def _refuse_conflicts(keys: Keys, algorithm: str) -> None:
 
 
 def _refuse_idle(config: Config, algorithm: str) -> None:
-    keys, fields = config.keys, SCHEMAS[algorithm].__struct_fields__
+    keys, fields = config.keys, settings_of(SCHEMAS[algorithm])
     read = {key for setting in SOURCES.keys() & fields for key in SOURCES[setting]}
     idle = {key: algorithm for some in SOURCES.values() for key in some if key not in read}
+    if algorithm in PPO_CRITICS.values():
+        idle.pop("buffer_size")  # EPyMARL's files repeat batch_size_run in both.
+        idle |= {
+            key: f"{algorithm}, which learns each batch_size_run in batches of minibatch_size"
+            for key in ("batch_size", "buffer_size")
+            if getattr(keys, key) != keys.batch_size_run
+        }
+    else:
+        idle["minibatch_size"] = algorithm
     if keys.optimizer == "adam":
         idle |= dict.fromkeys(("optim_alpha", "optim_eps"), "optimizer=adam")
     if keys.hypernet_layers == 1:

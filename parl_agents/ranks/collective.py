@@ -3,7 +3,6 @@
 import contextlib
 import io
 import math
-from typing import Any
 
 import paddle
 
@@ -23,11 +22,6 @@ def join_group(port: int) -> None:
     _sum_over_ranks(ones)
     if ones.item() != count:
         raise UserError(f"{count} ranks each gave 1, and the sum is {ones.item()}. Use one device.")
-
-
-def parameters_of(optimizer: Any) -> list[paddle.Tensor]:
-    listed = getattr(optimizer, "parameters", None) or optimizer._parameter_list
-    return [p for one in listed for p in (one["params"] if isinstance(one, dict) else [one])]
 
 
 def sum_gradients(parameters: list[paddle.Tensor]) -> None:

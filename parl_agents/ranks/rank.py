@@ -6,11 +6,11 @@ from typing import Any
 import paddle
 
 from parl_agents.agents.host import one_blas_thread
-from parl_agents.algorithms.optimizers import Tensors
+from parl_agents.algorithms.optimizers import Tensors, parameters_of
 from parl_agents.compile import Update
 from parl_agents.compile.eager import to_array
 from parl_agents.processes.shipping import unpack
-from parl_agents.ranks.collective import join_group, parameters_of, sum_gradients
+from parl_agents.ranks.collective import join_group, sum_gradients
 from parl_agents.ranks.ledger import Ledger
 from parl_agents.ranks.shards import Shard
 from parl_agents.seeding import Purpose, Seeds, seed_globals

@@ -6,12 +6,12 @@ from typing import Any
 import paddle
 
 from parl_agents.agents.base import Agent
-from parl_agents.algorithms import DQN, Algorithm
+from parl_agents.algorithms import A2C, DQN, Algorithm
+from parl_agents.algorithms.optimizers import parameters_of
 from parl_agents.algorithms.team import TeamAlgorithm
 from parl_agents.compile import Update
 from parl_agents.compile.trace import HOOKED_PARAMETERS
 from parl_agents.errors import UserError
-from parl_agents.ranks.collective import parameters_of
 from parl_agents.ranks.ledger import layers_of
 from parl_agents.ranks.shards import size_of, split
 from parl_agents.spaces import Columns
@@ -22,11 +22,18 @@ _MOST_TRIAL_SHARDS = 8
 
 def require_splittable(agent: Agent, ranks: int) -> None:
     algorithm, own = agent.alg, type(agent.alg)
-    if agent.config.batch_size < ranks:
-        raise _refusal(
-            agent, f"batch_size is {agent.config.batch_size}, for {ranks} ranks", "Raise it"
-        )
-    if own.learn not in (DQN.learn, TeamAlgorithm.learn) or own.update is not Algorithm.update:
+    config = agent.config
+    if algorithm.NAME == "a3c":
+        raise _refusal(agent, "A3C's workers take the gradients already", "Use a2c")
+    if agent.ON_POLICY and config.recurrent:
+        raise _refusal(agent, "a shard would cut through sequences", "Drop recurrent")
+    rows = getattr(config, "batch_size", None) or config.rollout_steps * config.streams
+    if rows < ranks:
+        raise _refusal(agent, f"batch_size is {rows}, for {ranks} ranks", "Raise it")
+    if (
+        own.learn not in (DQN.learn, A2C.learn, TeamAlgorithm.learn)
+        or own.update is not Algorithm.update
+    ):
         raise _refusal(
             agent,
             f"{own.__name__} steps in a learn() or update() of its own",

@@ -22,7 +22,7 @@ def size_of(batch: Columns) -> int:
     """The episodes, sequences or steps: what a shard takes whole."""
     if "widths" in batch:
         return int(batch["widths"][0])
-    return len(batch["state" if "row" in batch else "reward"])
+    return len(batch["state"]) if "row" in batch else _steps_in(batch)
 
 
 def split(batch: Columns, count: int) -> list[Shard]:
@@ -30,8 +30,7 @@ def split(batch: Columns, count: int) -> list[Shard]:
     common = {name: array for name, array in batch.items() if name in _FOR_THE_WHOLE_BATCH}
     divisible = {name: array for name, array in batch.items() if name not in common}
     parts = [cut(divisible, rank, count) | common for rank in range(count)]
-    total = len(batch["reward"])
-    return [Shard(part, len(part["reward"]), len(part["reward"]) / total) for part in parts]
+    return [Shard(part, _steps_in(part), _steps_in(part) / _steps_in(batch)) for part in parts]
 
 
 def join(outputs: Sequence[Columns], shards: Sequence[Shard]) -> Columns:
@@ -44,6 +43,10 @@ def join(outputs: Sequence[Columns], shards: Sequence[Shard]) -> Columns:
         else:
             joined[name] = np.asarray(sum(float(v.mean()) * shard.share for v, shard in pairs))
     return {name: joined[name] for name in outputs[0] if name in joined}
+
+
+def _steps_in(batch: Columns) -> int:
+    return len(batch["reward" if "reward" in batch else "advantage"])
 
 
 def _span(batch: Columns, rank: int, count: int) -> slice:

@@ -1,7 +1,7 @@
 """Replay of whole episodes of a team. Each is one array of its L + 1 slots, with no padding."""
 
 import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,13 @@ from parl_agents.spaces import Columns
 from parl_agents.teams.base import TeamSpaces
 
 
-def slot_type(spaces: TeamSpaces) -> np.dtype:
-    """What the team saw, what it did and what followed. The last slot's action is never made."""
-    fields = [
+def slot_type(spaces: TeamSpaces, notes: Mapping[str, tuple[int, ...]] = {}) -> np.dtype:
+    """What the team saw, what it did and what followed. The last slot's action is never made.
+
+    `notes` gives the shapes of further numbers for each agent.
+    """
+    fields: list[Any] = [
+        *((name, np.float32, (spaces.n_agents, *shape)) for name, shape in notes.items()),
         ("obs", np.float32, (spaces.n_agents, spaces.obs_size)),
         ("state", np.float32, (spaces.state_size,)),
         ("reward", np.float32, (1,)),
@@ -89,6 +93,11 @@ class EpisodeBuffer:
         self._episodes.append(slots)
         self._returns.append(slots["reward"][:-1].sum())
         del self._episodes[: -self.capacity], self._returns[: -self.capacity]
+
+    def take_all(self) -> list[np.ndarray]:
+        """Empty the buffer."""
+        episodes, self._episodes, self._returns = self._episodes, [], array.array("d")
+        return episodes
 
     def sample(self, batch_size: int) -> Columns:
         if batch_size > len(self):

@@ -6,6 +6,13 @@ from typing import Any
 import msgspec
 
 from parl_agents.errors import UserError, suggestion
+from parl_agents.settings.policy_schema import (
+    A2CConfig,
+    A3CConfig,
+    IPPOConfig,
+    MAPPOConfig,
+    PPOConfig,
+)
 from parl_agents.settings.schema import DQNConfig, RunConfig
 from parl_agents.settings.team_schema import (
     COMAConfig,
@@ -18,8 +25,11 @@ from parl_agents.settings.values import convert
 
 SCHEMAS: dict[str, type[RunConfig]] = {
     schema().algorithm: schema
-    for schema in (DQNConfig, IQLConfig, VDNConfig, QMIXConfig, QTRANConfig, COMAConfig)
-}
+    for schema in (
+        DQNConfig, A2CConfig, A3CConfig, PPOConfig, IQLConfig, VDNConfig, QMIXConfig, QTRANConfig,
+        COMAConfig, IPPOConfig, MAPPOConfig,
+    )
+}  # fmt: skip
 BASE = (
     "base"  # Beside a user's own algorithm: the built-in one that it extends, unless that is dqn.
 )
@@ -53,5 +63,6 @@ def plain_settings(config: RunConfig) -> dict[str, Any]:
             "env_kwargs is saved with the run, so it must be plain data. For anything else, "
             "pass a factory: env=lambda: MyEnv(...)."
         ) from None
+    plain = {name: value for name, value in plain.items() if name not in config.WITHOUT}
     base = base_of(config)
     return plain if base in (config.algorithm, "dqn") else {BASE: base, **plain}

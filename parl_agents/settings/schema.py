@@ -33,12 +33,23 @@ def widths(description: str) -> Meta:
 
 
 Widths = tuple[Annotated[int, Meta(ge=1, le=65_536)], ...]
+OptimizerName = Annotated[Literal["adam", "rmsprop"], about("adam or rmsprop")]
+RMSpropDecay = Annotated[float, about("RMSprop's decay", ge=0, lt=1)]
+RMSpropEps = Annotated[float, positive("RMSprop's epsilon")]
+SOLO_SETTINGS = (
+    "frame_stack",
+    "clip_rewards",
+    "eval_max_steps",
+    "prices",
+    "sessions",
+)  # Teams lack these.
 
 
 class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     """What every algorithm shares. A subclass that only changes a default gives its bare type."""
 
     FAMILY: ClassVar[str]  # Its module in parl_agents.families, and its file of presets.
+    WITHOUT: ClassVar[tuple[str, ...]] = ()  # Inherited fields that are not among its settings.
     # A setting on the left has an effect only if the one on the right is on.
     NEEDS: ClassVar[dict[str, str]] = {
         "lr_decay_steps": "lr_end",
@@ -78,6 +89,17 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     max_episode_steps: Annotated[int, count("cut episodes after this many steps")] | None = None
     normalize_observations: Annotated[bool, about("standardise Box observations")] = False
+    frame_stack: Annotated[int, count("newest observations that the model sees", most=256)] = 1
+    clip_rewards: Annotated[bool, about("learn from rewards clipped to [-1, 1]")] = False
+    eval_max_steps: Annotated[
+        int, count("cut evaluation episodes here if the environment has no limit of its own")
+    ] = 10_000
+
+    prices: Annotated[str, about("a CSV file of prices, for the environment `trading`")] | None = (
+        None
+    )
+
+    sessions: Annotated[int, count("live sessions that run at once; 0 is none", 0, 10**4)] = 0
 
     eval_every_steps: Annotated[int, count("steps between greedy progress checks")] = 5_000
     check_episodes: Annotated[int, count("episodes that a check starts with", most=10**6)] = 10
@@ -108,6 +130,11 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     adam_eps: Annotated[float, positive("Adam's epsilon")] = 1e-8
     max_grad_norm: Annotated[float, positive("clip the gradient's norm here")] | None = 10.0
 
+    @property
+    def streams(self) -> int:
+        """The environments that the run learns from."""
+        return self.sessions or self.num_envs * max(1, self.actors)
+
     @classmethod
     def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
         """What follows from the user's choices, for settings that they did not choose."""
@@ -115,6 +142,13 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     def check(self) -> None:
         """Refuse settings that are each in range but do not go together."""
+
+
+def refuse_idle_optimizer(config: Any) -> None:
+    usual = type(config)()
+    for name in ("adam_eps", "rmsprop_decay", "rmsprop_eps"):
+        if not name.startswith(config.optimizer) and getattr(config, name) != getattr(usual, name):
+            raise UserError(f"{name} does nothing with the optimizer {config.optimizer}. Drop it.")
 
 
 class ReplayConfig(RunConfig, frozen=True, kw_only=True):
@@ -127,6 +161,7 @@ class ReplayConfig(RunConfig, frozen=True, kw_only=True):
     epsilon_decay_steps: Annotated[int, count("steps from the one to the other", 0)] = 20_000
 
     def check(self) -> None:
+        super().check()
         if self.buffer_size < self.batch_size:
             raise UserError(
                 f"buffer_size ({self.buffer_size}) is below batch_size ({self.batch_size}). "
@@ -151,12 +186,6 @@ class DQNConfig(ReplayConfig, frozen=True, kw_only=True):
         "actor_steps": "actors",
         "epsilon_spread": "actors",
     }
-
-    frame_stack: Annotated[int, count("newest observations that the model sees", most=256)] = 1
-    clip_rewards: Annotated[bool, about("learn from rewards clipped to [-1, 1]")] = False
-    eval_max_steps: Annotated[
-        int, count("cut evaluation episodes here if the environment has no limit of its own")
-    ] = 10_000
 
     double: Annotated[bool, about("the model picks the next action, the target values it")] = True
     dueling: Annotated[bool, about("separate state value and advantages")] = True

@@ -5,15 +5,33 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from parl_agents.errors import UserError
-from parl_agents.settings.schema import ReplayConfig, Widths, about, count, positive, share, widths
+from parl_agents.settings.schema import (
+    SOLO_SETTINGS,
+    OptimizerName,
+    ReplayConfig,
+    RMSpropDecay,
+    RMSpropEps,
+    Widths,
+    about,
+    count,
+    positive,
+    refuse_idle_optimizer,
+    share,
+    widths,
+)
 
 _MAX_EPISODES = 200_000  # A checkpoint lists each episode of the buffer in its header.
+TargetWinRate = Annotated[float, share("solved from this share of battles won")]
+TeamReward = Annotated[Literal["sum", "mean"], about("sum or mean, of the agents' own rewards")]
+ObsLastAction = Annotated[bool, about("an agent sees its own last action")]
+ObsAgentId = Annotated[bool, about("an agent sees its own number")]
 
 
 class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
     """What IQL, VDN, QMIX, QTRAN and COMA share."""
 
     FAMILY: ClassVar = "teams"
+    WITHOUT: ClassVar = SOLO_SETTINGS
     GOALS: ClassVar = ("target_return", "target_win_rate")
     SHAPING: ClassVar = ("obs_last_action", "obs_agent_id", "normalize_observations", "recurrent")
     RESUMABLE: ClassVar = (*ReplayConfig.RESUMABLE, "target_win_rate", "eval_greedy")
@@ -29,19 +47,17 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
     hidden: tuple[int, ...] = (64,)
     epsilon_decay_steps: int = 50_000
 
-    target_win_rate: Annotated[float, share("solved from this share of battles won")] | None = None
-    team_reward: Annotated[
-        Literal["sum", "mean"], about("sum or mean, of the agents' own rewards")
-    ] = "sum"
+    target_win_rate: TargetWinRate | None = None
+    team_reward: TeamReward = "sum"
     reward_scale: Annotated[float, positive("learn from the rewards times this")] = 1.0
     recurrent: Annotated[bool, about("a GRU after the hidden layers")] = True
-    obs_last_action: Annotated[bool, about("an agent sees its own last action")] = True
-    obs_agent_id: Annotated[bool, about("an agent sees its own number")] = True
+    obs_last_action: ObsLastAction = True
+    obs_agent_id: ObsAgentId = True
 
     td_lambda: Annotated[float, share("from one-step targets at 0 to whole returns at 1")] = 0.6
-    optimizer: Annotated[Literal["adam", "rmsprop"], about("adam or rmsprop")] = "adam"
-    rmsprop_decay: Annotated[float, about("RMSprop's decay", ge=0, lt=1)] = 0.99
-    rmsprop_eps: Annotated[float, positive("RMSprop's epsilon")] = 1e-5
+    optimizer: OptimizerName = "adam"
+    rmsprop_decay: RMSpropDecay = 0.99
+    rmsprop_eps: RMSpropEps = 1e-5
     batch_size: Annotated[int, count("episodes in an update", most=2**16)] = 32
     buffer_size: Annotated[int, count("episodes that replay holds", most=_MAX_EPISODES)] = 2000
     updates_per_episode: Annotated[
@@ -57,12 +73,7 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
             )
         if not self.hidden:
             raise UserError("hidden needs at least one width, such as 64.")
-        usual = type(self)()
-        for name in ("adam_eps", "rmsprop_decay", "rmsprop_eps"):
-            if not name.startswith(self.optimizer) and getattr(self, name) != getattr(usual, name):
-                raise UserError(
-                    f"{name} does nothing with the optimizer {self.optimizer}. Drop it."
-                )
+        refuse_idle_optimizer(self)
 
 
 class TeamQConfig(TeamConfig, frozen=True, kw_only=True):

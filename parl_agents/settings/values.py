@@ -54,7 +54,7 @@ def settings_of(schema: type[RunConfig]) -> dict[str, Setting]:
     for field in (field for base in bases for field in msgspec.structs.fields(base)):
         info = inspect.type_info(field.type)
         described = info.types[0] if isinstance(info, inspect.UnionType) else info
-        if not isinstance(described, inspect.Metadata):
+        if not isinstance(described, inspect.Metadata) or field.name in schema.WITHOUT:
             continue
         assert described.extra_json_schema
         settings[field.name] = Setting(

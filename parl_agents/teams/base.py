@@ -44,6 +44,8 @@ class Teams(abc.ABC):
 
     #: Whether an episode follows from its reset seed and its actions alone.
     repeatable = True
+    #: Each agent's reward in the latest step, [K, N]. None if there is only the team's.
+    own_rewards: np.ndarray | None = None
 
     def __init__(self, count: int, spaces: TeamSpaces, episode_limit: int | None) -> None:
         self.spaces = spaces

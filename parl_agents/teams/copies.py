@@ -65,6 +65,7 @@ class Copies(Teams):
                 )
         super().__init__(len(teams), first.spaces, tightest(first.episode_limit, max_episode_steps))
         self.teams = teams
+        self.own_rewards: np.ndarray = np.zeros(self.obs.shape[:2], np.float32)
         self.repeatable = first.repeatable
         self._max_episode_steps = max_episode_steps
         self._reward_divisor = self.spaces.n_agents if team_reward == "mean" else 1
@@ -87,6 +88,7 @@ class Copies(Teams):
         rewards, endings = np.zeros(len(rows)), {}
         for index, outcome in zip(indices, outcomes, strict=True):
             rewards[index] = self._team_reward(outcome.reward)
+            self.own_rewards[index] = np.ravel(outcome.reward)
             if ending := self._ending(index, outcome):
                 endings[index] = ending
         self._check_arrays("step()", endings)

@@ -22,7 +22,7 @@ class DQNLearner(Learner):
             frame_stack=config.frame_stack,
             sequence_length=config.sequence_length * config.recurrent,
             burn_in=config.burn_in * config.recurrent,
-            streams=config.num_envs * max(1, config.actors),
+            streams=config.streams,
             seed=config.seed,
         )
         super().__init__(agent, replay, config)

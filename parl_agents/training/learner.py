@@ -1,4 +1,4 @@
-"""What every learner keeps: its counts, its replay, and the record of its updates."""
+"""What every learner keeps: its counts, its experience, and the record of its updates."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -40,12 +40,16 @@ class Learner:
     def statistics(self) -> dict[str, float]:
         """The mean loss since the last call, and the means of the latest update's outputs."""
         self.require_finite()
-        row = {"epsilon": self.agent.epsilon}
+        row = {} if self.agent.ON_POLICY else {"epsilon": self.agent.epsilon}
         if self._losses:
             row |= self.latest_outputs() | {"loss": math.fsum(self._losses) / len(self._losses)}
             row |= {"lr": self.agent.alg.lr} if self._lr else {}
             self._losses = []
         return row
+
+    def summary(self) -> dict[str, Any]:
+        """For summary.json."""
+        return {}
 
     def latest_outputs(self) -> dict[str, float]:
         """The means of the latest update's named outputs."""

@@ -13,6 +13,7 @@ _SHOWN = {
     "eval_win_rate": "won",
     "loss": "loss",
     "epsilon": "epsilon",
+    "entropy": "entropy",
 }
 _SECONDS_BETWEEN_LINES = 5.0
 

@@ -1,7 +1,6 @@
 """`train`: checks everything that it can, assembles the loop, and closes the run."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,7 @@ from parl_agents.seeding import seed_globals
 from parl_agents.training.judge import Judge
 from parl_agents.training.loop import Listener, Loop
 from parl_agents.training.plan import Plan, make_plan
-
-
-@dataclasses.dataclass(frozen=True)
-class Run:
-    agent: Any = dataclasses.field(repr=False)
-    config: Any = dataclasses.field(repr=False)
-    path: Path
-    summary: dict[str, Any]
+from parl_agents.training.run import Run
 
 
 def train(
@@ -46,9 +38,9 @@ def train(
 ) -> Run:
     """Train an agent and write its run folder. docs/settings.md lists the settings.
 
-    `algorithm` is "dqn", "iql", "vdn", "qmix", "qtran", "coma" or your subclass of one. `env` is a
-    name, a class, a factory or an object, and `model` and `mixer` are your own Models. `config` is
-    a YAML file of settings, which keywords override.
+    `algorithm` is a built-in one, such as "dqn", "ppo" or "qmix", or your subclass
+    of one. `env` is a name, a class, a factory or an object, and `model` and `mixer` are your own
+    Models. `config` is a YAML file of settings, which keywords override.
     """
     with contextlib.ExitStack() as cleanup:
         parts = Parts(algorithm, env, model, mixer)
@@ -118,6 +110,7 @@ def _finish(loop: Loop, plan: Plan, listener: Listener) -> dict[str, Any]:
         "solved": judge.reaches(played) if played and judge.target is not None else None,
         "backend": agent.backend,
         **({"actor_restarts": loop.source.restarts} if plan.config.actors else {}),
+        **learner.summary(),
     }
     if verdict and verdict.win_rate is not None:
         summary["win_rate"] = verdict.win_rate

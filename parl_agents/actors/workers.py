@@ -1,0 +1,162 @@
+"""A3C's workers. One actor hosts several, each with a thread, environments and weights of its own.
+
+A worker plays a rollout, takes its gradient, and then waits only for the weights that the learner
+makes with it. Those arrive as a message that is never written to, and the worker copies them.
+"""
+
+import contextlib
+import functools
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parl_agents.actors.players import Orders, Player, PolicyPlayer
+from parl_agents.advantages import Estimator, minibatches, value_rows
+from parl_agents.experience import Episode
+from parl_agents.processes.shipping import pack, unpack
+from parl_agents.spaces import Columns
+from parl_agents.trajectories import Trajectories, from_chunks
+
+_WATCH_SECONDS = 0.5
+
+
+class Gradient(NamedTuple):
+    version: int  # The learner's updates when the worker took its weights.
+    gradient: np.ndarray
+    outputs: dict[str, float]
+    steps: int
+    episodes: list[Episode]
+    seen: Trajectories | None  # For the statistics of a normalisation.
+
+
+class Gradients(list[Gradient]):
+    @property
+    def steps(self) -> int:
+        return sum(one.steps for one in self)
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for one in self for episode in one.episodes]
+
+
+class Worker(PolicyPlayer):
+    FIXED = (*PolicyPlayer.FIXED, "sequence_length")
+
+    sequence_length: int
+    version: int
+    estimator: Estimator
+    _values: Callable[[Columns], Columns]
+    _gradient: Callable[[Columns], Columns]
+
+    @property
+    def _value_rows(self) -> int:
+        return value_rows((self.config.rollout_steps + 1) * self.config.num_envs)
+
+    def examples(self) -> dict[str, Columns]:
+        rows = self.config.rollout_steps * self.config.num_envs
+        zeros, yes = np.zeros(rows, np.float32), np.ones(rows, bool)
+        inputs, action = self._with_state(self.spaces.example(rows), None), self.spaces.any_action()
+        actions = np.array([action.ravel() if action.ndim else action] * rows)
+        steps = Trajectories(inputs, actions, zeros, zeros, yes, yes, yes, yes, zeros, {})
+        columns = {"action": actions, "log_prob": zeros, "advantage": zeros, "target": zeros}
+        valued = self._with_state(self.spaces.example(self._value_rows), None)
+        valued.pop("mask", None)
+        batch = self._batch(inputs | columns, steps)
+        return super().examples() | {"_values": valued, "_gradient": batch}
+
+    def orders(self, agent: Any, actor: int) -> Orders:
+        learning = {"version": agent.alg.updates, "estimator": agent.estimator()}
+        return super().orders(agent, actor) | learning
+
+    def collect(self, form: Any, weights: Any, orders: Orders) -> Gradient:
+        chunk, config = super().collect(form, weights, orders), self.config
+        chunk.first_stream = self.number * config.num_envs
+        steps = from_chunks([chunk], config.clip_rewards)
+        columns, statistics = self.estimator.estimate(steps, self._values, self._value_rows)
+        outputs = dict(self._gradient(self._batch(columns, steps)))
+        gradient = outputs.pop("gradient").copy()
+        statistics |= {name: float(value.mean()) for name, value in outputs.items()}
+        if not config.normalize_observations:
+            steps.inputs = {}
+        seen = steps if config.normalize_observations or config.normalize_rewards else None
+        return Gradient(self.version, gradient, statistics, len(steps), chunk.episodes, seen)
+
+    def _batch(self, columns: Columns, steps: Trajectories) -> Columns:
+        return next(minibatches(columns, steps, self.sequence_length))
+
+
+class Host(Player):
+    """Stands where one Player would. Process i of n hosts the workers i, i + n and so on."""
+
+    def __init__(self, agent: Any, env: Any, processes: int) -> None:
+        self.config = agent.config
+        self._processes = processes
+        worker = Worker(agent, env)
+        self._packed_worker = pack(worker, "Your environment")
+        self.examples, self.orders = worker.examples, worker.orders  # type: ignore[method-assign]
+
+    def open(
+        self, form: Any, number: int, seed: int, state: Any, cleanup: contextlib.ExitStack
+    ) -> None:
+        self._form = form
+        self._done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self._inboxes: dict[int, queue.SimpleQueue[Any]] = {}
+        self._asked_at: dict[int, float] = {}  # Of the workers that are busy.
+        self._failure: BaseException | None = None
+        threads = []
+        for index in range(number, self.config.actors, self._processes):
+            worker = unpack(self._packed_worker)
+            own_seed = int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
+            worker.open(form, index, own_seed, None, cleanup)
+            self._inboxes[index] = queue.SimpleQueue()
+            threads.append(threading.Thread(target=self._work, args=(index, worker), daemon=True))
+            threads[-1].start()
+        cleanup.callback(functools.partial(self._dismiss, threads))
+
+    def collect(self, form: Any, weights: Any, orders: Orders) -> Gradients:
+        """Hand the weights to the workers that wait, and return the next gradients to be ready."""
+        self._form = self._form if form is None else form
+        for index in self._inboxes.keys() - self._asked_at.keys():
+            self._asked_at[index] = time.monotonic()
+            self._inboxes[index].put((self._form, weights, orders))
+        ready = Gradients()
+        while not ready or not self._done.empty():
+            if not ready:
+                self._require_health()
+            with contextlib.suppress(queue.Empty):
+                index, result = self._done.get(timeout=_WATCH_SECONDS)
+                if isinstance(result, BaseException):
+                    self._failure = result  # Raised once the finished gradients are delivered.
+                else:
+                    del self._asked_at[index]
+                    ready.append(result)
+        return ready
+
+    def _require_health(self) -> None:
+        if self._failure:
+            raise self._failure
+        index = min(self._asked_at, key=self._asked_at.__getitem__)
+        if time.monotonic() - self._asked_at[index] > self.config.actor_timeout_seconds:
+            raise TimeoutError(f"Worker {index} gave no gradient within actor_timeout_seconds.")
+
+    def _work(self, index: int, worker: Worker) -> None:
+        known = self._form
+        try:
+            for form, weights, orders in iter(self._inboxes[index].get, None):
+                result = worker.collect(None if form is known else form, weights, orders)
+                known = form
+                self._done.put((index, result))
+        except BaseException as error:
+            self._done.put((index, error))
+
+    def _dismiss(self, threads: list[threading.Thread]) -> None:
+        """So that no environment is closed in the middle of a step, if that can be helped."""
+        for inbox in self._inboxes.values():
+            inbox.put(None)
+        deadline = time.monotonic() + 1
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
