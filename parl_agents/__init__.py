@@ -19,18 +19,22 @@ if TYPE_CHECKING:
     from parl_agents.agents.policy import PolicyAgent as PolicyAgent
     from parl_agents.agents.team import TeamAgent as TeamAgent
     from parl_agents.agents.team_policy import TeamPolicyAgent as TeamPolicyAgent
+    from parl_agents.checks import check as check
+    from parl_agents.diagnosis import diagnose as diagnose
     from parl_agents.envs import FourValueEnv as FourValueEnv
     from parl_agents.envs import make_env as make_env
     from parl_agents.errors import UserError as UserError
     from parl_agents.evaluation import evaluate as evaluate
     from parl_agents.exporting import export as export
     from parl_agents.loading import load as load
+    from parl_agents.plots import plot as plot
     from parl_agents.replay import EpisodeBuffer as EpisodeBuffer
     from parl_agents.replay import ReplayBuffer as ReplayBuffer
     from parl_agents.replaying import replay_run as replay_run
     from parl_agents.rollouts import rollout as rollout
     from parl_agents.teams.make import make_teams as make_teams
     from parl_agents.training import train as train
+    from parl_agents.training.seeds import train_seeds as train_seeds
 
 _HOMES = {
     "COMAAgent": "agents.coma",
@@ -42,14 +46,18 @@ _HOMES = {
     "TeamAgent": "agents.team",
     "TeamPolicyAgent": "agents.team_policy",
     "UserError": "errors",
+    "check": "checks",
+    "diagnose": "diagnosis",
     "evaluate": "evaluation",
     "export": "exporting",
     "load": "loading",
     "make_env": "envs",
     "make_teams": "teams.make",
+    "plot": "plots",
     "replay_run": "replaying",
     "rollout": "rollouts",
     "train": "training",
+    "train_seeds": "training.seeds",
 }
 
 

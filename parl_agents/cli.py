@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import importlib
 import io
 import json
 import re
@@ -18,6 +19,13 @@ from parl_agents.settings.algorithms import SCHEMAS
 from parl_agents.settings.values import canonical_name, settings_of
 
 _MISTAKE, _INTERRUPTED = 2, 130
+# Each package has a module `command`, with `add_arguments` and `main`. Only the one in use loads.
+_PACKAGED_COMMANDS = {
+    "plot": ("plots", "Compare runs over their seeds."),
+    "diagnose": ("diagnosis", "Say why a run does not learn."),
+    "check": ("checks", "Test your own training code or environment."),
+    "serve": ("serving", "Act and learn over HTTP."),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -103,6 +111,13 @@ def _parser(words: Sequence[str]) -> _Parser:
     replay.add_argument("--gif", action="store_true", help="also write a GIF")
     replay.add_argument("--out", metavar="FOLDER", help="default: RUN/replays")
 
+    for name, (package, about) in _PACKAGED_COMMANDS.items():
+        subparser = commands.add_parser(name, help=about, description=about)
+        if name in words[:1]:
+            module = importlib.import_module(f"parl_agents.{package}.command")
+            module.add_arguments(subparser)
+            subparser.set_defaults(command=module.main)
+
     command(_maps)
     command(_doctor)
     return parser
@@ -124,6 +139,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, algorithm: str) -> None
     parser.add_argument("--resume", metavar="RUN", help="go on with this run")
     parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
     parser.add_argument("--preset", metavar="NAME", help="rainbow")
+    parser.add_argument("--seeds", metavar="0,1,2", help="train each of these, across the cores")
     group = parser.add_argument_group("settings (an environment's preset changes some defaults)")
     schemas = [SCHEMAS[algorithm]] if algorithm in SCHEMAS else list(SCHEMAS.values())
     every = (item for schema in reversed(schemas) for item in settings_of(schema).items())
@@ -147,7 +163,11 @@ def _add_training_flags(parser: argparse.ArgumentParser, algorithm: str) -> None
 def _train(family: str, **options: Any) -> None:
     """Train an agent."""
     settings = {k: " ".join(v) if isinstance(v, list) else v for k, v in options.items()}
-    run = parl_agents.train(settings.pop("algorithm", family), **settings)
+    algorithm = settings.pop("algorithm", family)
+    if "seeds" in settings:
+        parl_agents.train_seeds(algorithm, **settings)
+        return
+    run = parl_agents.train(algorithm, **settings)
     summary = run.summary
     outcome = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
     line = f"{outcome} after {summary['steps']:,} steps and {summary['seconds']:.1f} s"
