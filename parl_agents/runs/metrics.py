@@ -1,4 +1,4 @@
-"""metrics.csv and the TensorBoard events beside it."""
+"""metrics.csv and the logs for TensorBoard and VisualDL beside it."""
 
 import array
 import contextlib
@@ -16,6 +16,9 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
 from parl_agents.runs.files import writing
+from parl_agents.runs.visualdl_log import VisualDLLog, require_visualdl
+
+__all__ = ["Metrics", "Row", "require_visualdl"]
 
 Row = dict[str, float]
 _FIRST_COLUMNS = (
@@ -32,12 +35,14 @@ _FIRST_COLUMNS = (
 class Metrics:
     """The rows belong to the checkpoint, so a resumed run writes the file afresh from there."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, visualdl: bool = False) -> None:
         self.path = folder / "metrics.csv"
         # By column, with NaN for a gap, so that a long run's rows take little memory.
         self._columns = {name: array.array("d") for name in _FIRST_COLUMNS}
         self._written = 0
         self._events: Any = None
+        self._wants_visualdl = visualdl
+        self._visualdl: VisualDLLog | None = None
 
     def __len__(self) -> int:
         return len(self._columns["steps"])
@@ -57,6 +62,8 @@ class Metrics:
             self._events = EventsWriter(str(prefix), f".{uuid.uuid4().hex[:8]}")
         # Tells TensorBoard to drop what an earlier process logged past this step.
         self._log_event(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
+        if self._wants_visualdl:
+            self._visualdl = VisualDLLog(self.path.parent, self.rows())
 
     def add(self, row: Row) -> None:
         for name in row:
@@ -68,11 +75,13 @@ class Metrics:
         self._write()
         scalars = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "steps"]
         self._log_event(step=int(row["steps"]), summary=Summary(value=scalars))
+        if self._visualdl:
+            self._visualdl.add([row])
 
     def close(self) -> None:
-        if self._events:
+        for log in filter(None, (self._events, self._visualdl)):
             with contextlib.suppress(OSError):  # A full disk has been reported already.
-                self._events.close()
+                log.close()
 
     def state_dict(self) -> dict[str, Any]:
         return {"columns": list(self._columns), "rows": np.array(list(self._columns.values())).T}
