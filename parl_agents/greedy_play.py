@@ -16,7 +16,7 @@ COPIES = 10  # Of a registered environment; the user's own may be costly, so the
 
 def evaluation_envs(maker: EnvMaker, episodes: int) -> EnvGroup:
     with borrowed_globals(0):
-        return EnvGroup(maker, min(COPIES, episodes) if is_plain_id(maker.env) else 1)
+        return EnvGroup(maker.held_out(), min(COPIES, episodes) if is_plain_id(maker.env) else 1)
 
 
 def report_cut(played: Sequence[Episode], envs: EnvGroup, max_steps: int) -> None:

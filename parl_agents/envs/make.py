@@ -18,6 +18,8 @@ from parl_agents import user_code
 from parl_agents.envs.adapter import adapt
 from parl_agents.errors import UserError, suggestion
 
+TRADING = "trading"
+
 
 def make_env(
     env: Any,
@@ -36,7 +38,7 @@ def make_env(
 
 
 def is_plain_id(env: Any) -> bool:
-    """Whether this names a registered environment, so that making it imports no user's code."""
+    """Whether this names a registered or built-in environment, which imports no user's code."""
     return isinstance(env, str) and ":" not in env and not env.startswith("<")
 
 
@@ -61,6 +63,12 @@ class EnvMaker:
     def __call__(self) -> gymnasium.Env[Any, Any]:
         env = adapt(self.bare())
         return wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
+
+    def held_out(self) -> "EnvMaker":
+        """The same, but on the data that it keeps from training, if it keeps any."""
+        if self.is_instance or not getattr(self.factory, "HOLDS_OUT", False):
+            return self
+        return dataclasses.replace(self, kwargs={**self.kwargs, "held_out": True})
 
     def rendering(self) -> "EnvMaker":
         """The same, but asked for RGB frames if it has a `render_mode` to ask through."""
@@ -93,6 +101,10 @@ class EnvMaker:
     def factory(self) -> str | Callable[..., Any]:
         if not isinstance(self.env, str):
             return self.env
+        if self.env == TRADING:
+            from parl_agents.trading import TradingEnv
+
+            return TradingEnv
         if self.env.lower().endswith(".py"):
             raise UserError(f"Name the class or function too: --env {self.env}:Name")
         source, _, name = self.env.rpartition(":")
@@ -119,7 +131,8 @@ def _make_registered(name: str, kwargs: dict[str, Any], max_episode_steps: int |
     except gymnasium.error.DependencyNotInstalled as error:
         raise UserError(f"{name} needs another package: {error}") from error
     except gymnasium.error.Error as error:
-        hint = "" if "Did you mean" in str(error) else suggestion(name, gymnasium.registry)
+        known = [*gymnasium.registry, TRADING]
+        hint = "" if "Did you mean" in str(error) else suggestion(name, known)
         raise UserError(
             f"Unknown environment '{name}'. {error}{hint}\n"
             "Name a Gymnasium id, module:id or FILE.py:Class."

@@ -1,0 +1,163 @@
+"""Reads the user's CSV file of prices, once for all copies of the environment."""
+
+import functools
+import hashlib
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from parl_agents.console import say
+from parl_agents.errors import UserError
+from parl_agents.trading.amounts import price_column, volume_column
+from parl_agents.trading.options import FileFormat
+from parl_agents.trading.readings import Column
+from parl_agents.trading.series import Series
+from parl_agents.trading.table import Block, CellError, Table, find_table
+from parl_agents.trading.times import DAY_SECONDS, joined, time_column
+
+MAX_FILE_BYTES = 500_000_000
+_READING = threading.Lock()  # Sessions make their environments in threads of their own.
+
+
+def read_prices(name: str, form: FileFormat, expected_checksum: str | None = None) -> Series:
+    with _READING:
+        if expected_checksum and checksum(name) != expected_checksum:
+            raise UserError(
+                f"{name} has changed since the run began, so its held-out part is another. Put "
+                "the old file back, or start a new run from this one's weights with --init."
+            )
+        return _read(*_version(name), form)
+
+
+def checksum(name: str) -> str:
+    return _checksum(*_version(name))
+
+
+def _version(name: str) -> tuple[Path, tuple[int, int]]:
+    """The file, and what tells it from an earlier one in its place."""
+    path = Path(name).expanduser().absolute()
+    if not path.is_file():
+        raise UserError(f"There is no price file {path}. Check the path and the current folder.")
+    status = path.stat()
+    if status.st_size > MAX_FILE_BYTES:
+        raise UserError(
+            f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Keep fewer rows, or only the columns "
+            "of time, price and volume."
+        )
+    return path, (status.st_size, status.st_mtime_ns)
+
+
+@functools.lru_cache(2)
+def _checksum(path: Path, _stamp: tuple[int, int]) -> str:
+    return "sha256-" + hashlib.sha256(_content(path)).hexdigest()[:16]
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check that you may.") from None
+
+
+@functools.lru_cache(2)
+def _read(path: Path, _stamp: tuple[int, int], form: FileFormat) -> Series:
+    try:
+        seconds, prices, volumes = _values(_columns(path, form), path)
+    except CellError as error:
+        raise UserError(f"{path}, {error}") from None
+    order = _time_order(seconds)
+    volumes = None if volumes is None else volumes[order]
+    series = Series(seconds[order], prices[order], volumes, form.max_gap_seconds)
+    if form.cumulative_volume:
+        series.undo_running_total()
+    elif form.cumulative_volume is None and series.volumes_only_grow():
+        say(
+            f"The volumes in {path} never fall. If they are running totals, set cumulative_volume "
+            "to true in env_kwargs, and otherwise to false."
+        )
+    return series
+
+
+def _text(path: Path) -> str:
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(_content(path), user_encodings=["utf-8", "gb18030", "cp1252"])
+    return decoded.unicode_markup or ""
+
+
+def _columns(path: Path, form: FileFormat) -> dict[str, Column]:
+    table = find_table(_text(path), form, str(path))
+    columns: dict[str, Column] = {}
+    symbol = None
+    for block in table.blocks():
+        cells = block.cells
+        if "date" in cells:
+            dates = cells["date"]
+            cells["time"] = joined(dates, cells["time"]) if "time" in cells else dates
+        columns = columns or _empty_columns(table, block, form)
+        if "symbol" in cells:
+            symbol = symbol or cells["symbol"][0]
+            _require_one_symbol(block, symbol)
+        for kind, column in columns.items():
+            column.add(cells[kind], block.lines)
+    if not columns:
+        raise UserError(f"{path} has no rows of prices below its header. Export it again.")
+    return columns
+
+
+def _empty_columns(table: Table, first: Block, form: FileFormat) -> dict[str, Column]:
+    # Where commas part the cells, one in a number is in quotes; a price without any has a point.
+    has_points = table.separator == "," and not any("," in cell for cell in first.cells["price"])
+    decimal = form.decimal or ("point" if has_points else None)
+    columns = {
+        "time": time_column(first.cells["time"][0], form.date_order),
+        "price": price_column(decimal),
+    }
+    return columns | ({"volume": volume_column(decimal)} if "volume" in first.cells else {})
+
+
+def _require_one_symbol(block: Block, symbol: str) -> None:
+    for line, other in zip(block.lines, block.cells["symbol"], strict=True):
+        if other != symbol and other.strip() not in ("", symbol.strip()):
+            raise CellError(
+                line, f"the row is of {other!r}, and earlier ones of {symbol!r}. Keep only one."
+            )
+
+
+def _values(
+    columns: dict[str, Column], path: Path
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    times = columns.pop("time")
+    seconds = times.values(times.ways[0])
+    # Within one day, the order of day and month changes nothing.
+    if times.first_doubt and np.ptp(seconds - times.values(times.ways[1])) > 1:
+        raise CellError(
+            times.first_doubt.line,
+            f"in {times.first_doubt.cell!r}, the day or the month may come first, and no other "
+            "row tells. Set date_order to day_first or month_first in env_kwargs.",
+        )
+    ways = [way for way in columns["price"].ways if all(way in c.ways for c in columns.values())]
+    if not ways:
+        raise UserError(
+            f"{path} has decimal points in one column and decimal commas in another. Write the "
+            "prices and the volumes alike."
+        )
+    if len(ways) > 1 and (doubts := [c.first_doubt for c in columns.values() if c.first_doubt]):
+        raise CellError(
+            doubts[0].line,
+            f"the mark in {doubts[0].cell!r} may start the decimals or part the thousands, and no "
+            "other row tells. Set decimal to point or comma in env_kwargs.",
+        )
+    volumes = columns["volume"].values(ways[0]) if "volume" in columns else None
+    return seconds, columns["price"].values(ways[0]), volumes
+
+
+def _time_order(seconds: np.ndarray) -> np.ndarray:
+    """Rows of one time keep the file's direction. Times of day with no date cannot be sorted."""
+    rows, steps = np.arange(len(seconds)), np.diff(seconds)
+    if (steps < 0).sum() > (steps > 0).sum():
+        rows = rows[::-1]
+    if seconds.max() < DAY_SECONDS:
+        return rows
+    return rows[np.argsort(seconds[rows], kind="stable")]
