@@ -1,5 +1,5 @@
 """curve.png. Matplotlib takes as long to load as a short run trains, so it loads in a process of
-its own while the run goes on. That process is this file, and waits for the rows on its input.
+its own while the run goes on. That process runs `_serve`, and waits for the rows on its input.
 """
 
 import json
@@ -8,12 +8,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
+# The current folder leaves the path, so that none of the user's files stands in for a library.
+_ENTRY = (
+    "import sys; sys.path[0] = sys.argv[1]; import parl_agents; del sys.path[0]; "
+    f"from {__name__} import _serve; _serve()"
+)
+
 
 class Curve:
     def __init__(self) -> None:
-        start = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
         self._process = subprocess.Popen(
-            [sys.executable, "-c", f"import sys; del sys.path[0]; {start}"],
+            [sys.executable, "-c", _ENTRY, str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -37,6 +42,8 @@ class Curve:
 def _serve() -> None:
     from matplotlib.figure import Figure
 
+    from parl_agents.runs.lettering import letter
+
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
     axes.set(xlabel="environment steps", ylabel="episode return")
@@ -44,6 +51,7 @@ def _serve() -> None:
     figure.draw_without_rendering()  # Loads the fonts.
     if request := sys.stdin.buffer.read():
         _plot(axes, job := json.loads(request))
+        letter(axes.title, job["title"])
         figure.savefig(job["path"], dpi=110)
 
 
@@ -53,11 +61,5 @@ def _plot(axes: Any, job: dict[str, Any]) -> None:
             axes.plot(*zip(*points, strict=True), marker="." * (len(points) < 60), label=label)
     if job["target"] is not None:
         axes.axhline(job["target"], color="grey", linestyle="--", linewidth=1, label="solved")
-    if job["title"].isascii():  # The bundled font has no Chinese.
-        axes.set_title(job["title"], parse_math=False)
     if axes.lines:
         axes.legend()
-
-
-if __name__ == "__main__":
-    _serve()
