@@ -1,0 +1,88 @@
+"""Which runs are seeds of one experiment, and what to call it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parl_agents.plots.results import Result
+
+
+@dataclasses.dataclass
+class Group:
+    results: list[Result]
+    folder: Path | None  # If runs are kept apart by the folder that the user named.
+    label: str = ""
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """Only settings of one kind can be told apart name by name."""
+        return self.first.env, self.first.algorithm, self.first.by_pymarl, self.folder
+
+
+def group_results(found: dict[Result, Path], by_folder: bool) -> list[Group]:
+    groups: list[Group] = []
+    for result, folder in found.items():
+        new = Group([result], folder if by_folder else None)
+        for group in groups:
+            if (group.kind, group.first.settings) == (new.kind, result.settings):
+                group.results.append(result)
+                break
+        else:
+            groups.append(new)
+    for group in groups:
+        group.label = _label(group, groups)
+    envs = [group.first.env for group in groups]
+    return sorted(groups, key=lambda group: envs.index(group.first.env))
+
+
+def drop_repeats(group: Group, metric: str, notes: list[str]) -> None:
+    """A seed that was run twice is one piece of evidence. Its longer run stays."""
+    kept: list[Result] = []
+    for result in sorted(group.results, key=lambda result: -result.steps):
+        twins = [other for other in kept if other.seed == result.seed]
+        if same := next((twin for twin in twins if _repeats(result, twin, metric)), None):
+            notes.append(f"Left out: {result.path} repeats {same.path}, seed {result.seed}.")
+            continue
+        if twins:
+            notes.append(
+                f"{result.path} and {twins[0].path} have the same settings and seed, but other "
+                "results. Both count. If their code differs, keep them apart with --by-folder."
+            )
+        kept.append(result)
+    group.results = sorted(kept, key=lambda result: str(result.seed))
+
+
+def _repeats(short: Result, long: Result, metric: str) -> bool:
+    # Training returns tell two runs apart best. A run's last point depends on where it ended.
+    name = "train_return" if all("train_return" in r.series for r in (short, long)) else metric
+    x, y = short.series[name]
+    count = max(1, len(x) - 1)
+    return np.array_equal([x[:count], y[:count]], np.array(long.series[name])[:, :count])
+
+
+def _label(group: Group, groups: list[Group]) -> str:
+    settings = group.first.settings
+    siblings = [other.first.settings for other in groups if other.kind == group.kind]
+    names = dict.fromkeys(name for sibling in siblings for name in sibling)
+    differences = [
+        f"{name}={_in_words(settings.get(name))}"
+        for name in names
+        if any(sibling.get(name) != settings.get(name) for sibling in siblings)
+    ]
+    head = group.first.algorithm + " (PyMARL)" * group.first.by_pymarl
+    if group.folder:
+        namesakes = {g.folder for g in groups if g.folder and g.folder.name == group.folder.name}
+        head = f"{group.folder if len(namesakes) > 1 else group.folder.resolve().name}: {head}"
+    return " ".join([head, *differences])
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_in_words, value))}]"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

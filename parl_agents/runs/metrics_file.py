@@ -1,0 +1,76 @@
+"""Reads metrics.csv, also after a spreadsheet has saved it in its own way."""
+
+import csv
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from parl_agents.errors import UserError
+
+_Line = tuple[int, list[str]]  # Its number in the file, and its cells.
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+_GAPS = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+
+
+def read_metrics(path: Path) -> dict[str, np.ndarray]:
+    """Each column in the order of `steps`, with NaN for a gap."""
+    names, lines = _split(path)
+    marks = _decimal_marks(lines)
+    table = np.full((len(lines), len(names)), np.nan)
+    for row, (number, cells) in zip(table, lines, strict=True):
+        for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
+            try:
+                row[index] = _number(cell, marks) if name else math.nan
+            except ValueError:
+                raise UserError(
+                    f"Cannot read {path}, line {number}: {name} is '{cell}'. Write plain numbers, "
+                    "with one decimal mark throughout and no thousands separators."
+                ) from None
+    steps = table[:, names.index("steps")]
+    order = np.argsort(steps, kind="stable")[: np.count_nonzero(~np.isnan(steps))]
+    return {name: column for name, column in zip(names, table[order].T, strict=True) if name}
+
+
+def _split(path: Path) -> tuple[list[str], list[_Line]]:
+    """The header is the first line that names `steps`, and it tells the separator."""
+    from bs4 import UnicodeDammit
+
+    content = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "gb18030", "cp1252"])
+    lines = (content.unicode_markup or "").splitlines()
+    for start, line in enumerate(lines):
+        for separator in ",;\t|":
+            names = [cell.lower() for cell in _cells(line, separator)]
+            if "steps" in names and len(names) > 1:
+                below = [(i + 1, _cells(lines[i], separator)) for i in range(start + 1, len(lines))]
+                for number, cells in below:
+                    if any(cells[len(names) :]):
+                        raise UserError(
+                            f"Cannot read {path}, line {number}: it has more cells than the "
+                            "header has names. Mend or remove that line."
+                        )
+                return names, below
+    raise UserError(f"{path} has no header with the column steps. Restore its first line.")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _decimal_marks(lines: list[_Line]) -> set[str]:
+    """Those that the file uses for certain. `1,250` may be either, and `0,25` may not."""
+    certain = (c for _, cells in lines for c in cells if not _MAY_BE_THOUSANDS.fullmatch(c))
+    return {found[1] for cell in certain if (found := re.search(r"\d([.,])\d[^.,]*$", cell))}
+
+
+def _number(cell: str, marks: set[str]) -> float:
+    if cell.lower() in _GAPS:
+        return math.nan
+    if "," in cell and len(marks) != 1:
+        raise ValueError(cell)
+    text = re.sub(r"[\s']", "", cell).replace("\N{MINUS SIGN}", "-")
+    whole, mark, rest = text.partition("," if marks == {","} else ".")
+    text = (re.sub("[.,]", "", whole) + ("." if mark else "") + rest).removesuffix("%")
+    return float(text) / (100 if cell.endswith("%") else 1)
