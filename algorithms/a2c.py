@@ -107,6 +107,11 @@ class A2C(Algorithm):
         batch = self.prepare(columns)
         return {"value": self.value(self.features(batch), batch)}
 
+    def log_probs(self, columns: Tensors) -> Tensors:
+        """`log_prob` [B] of the column `action`, for steps that come without it."""
+        batch = self.prepare(columns)
+        return {"log_prob": self.distribution(self.features(batch), batch).log_prob(batch.action)}
+
     def policy(self, columns: Tensors) -> Tensors:
         """The likeliest `action` or, given `noise`, a drawn one with its `log_prob`. This is the
         function that is compiled for acting and export.

@@ -68,6 +68,7 @@ class MultiCategorical:
         return paddle.stack(drawn, axis=1)
 
     def log_prob(self, action: Tensor) -> Tensor:  # [B, D] -> [B]
+        action = action.reshape([-1, len(self.parts)])  # A space may have the shape ().
         return paddle.add_n([part.log_prob(action[:, i]) for i, part in enumerate(self.parts)])
 
     def probabilities(self) -> Tensor:
@@ -94,6 +95,7 @@ class ClippedNormal:
         return self._clipped(self.mean + self.std * noise)
 
     def log_prob(self, action: Tensor) -> Tensor:  # [B, D] -> [B]
+        action = action.reshape([-1, *self.low.shape])  # A space may have the shape ().
         z = (action - self.mean) / self.std
         density = -0.5 * z.square() - (self.std.log() + 0.5 * math.log(2 * math.pi))
         at_low = action <= self.low
@@ -139,8 +141,19 @@ class ActionHead(nn.Layer):
             )
             raise UserError(f"For these actions, the Model's policy() must return {needed}.")
         if self.continuous:
-            mean, std = self.middle + self.reach * output[0], self.reach * output[1]
+            mean, std = output
+            _require_normal_shapes(list(mean.shape), list(std.shape), self.low.shape[0])
+            mean, std = self.middle + self.reach * mean, self.reach * std
             return ClippedNormal(mean, std, self.low, self.high)
         if self.array:
             return MultiCategorical(output, mask, self.array.sizes, self.array.low)
         return Categorical(output, mask, self.first_action)
+
+
+def _require_normal_shapes(mean: list[int], std: list[int], size: int) -> None:
+    """Others would broadcast into a wrong loss."""
+    if mean[1:] != [size] or len(std) > 2 or std[-1:] not in ([], [1], [size]):
+        raise UserError(
+            f"policy() must return a mean [batch, {size}] and a standard deviation [{size}] or "
+            f"[batch, {size}], but their shapes are {mean} and {std}."
+        )

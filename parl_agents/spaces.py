@@ -255,4 +255,8 @@ class Spaces(msgspec.Struct, frozen=True):
 def mask_inside(observation: Any) -> Any:
     """The action mask of a Dict observation (the newest, if frames are stacked), or None."""
     mask: Any = observation.get(MASK_KEY) if isinstance(observation, dict) else None
-    return mask[-1] if not isinstance(mask, tuple) and np.ndim(mask) == 2 else mask
+    return tuple(map(_newest, mask)) if isinstance(mask, tuple) else _newest(mask)
+
+
+def _newest(mask: Any) -> Any:
+    return mask[-1] if np.ndim(mask) == 2 else mask

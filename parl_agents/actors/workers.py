@@ -6,6 +6,7 @@ makes with it. Those arrive as a message that is never written to, and the worke
 
 import contextlib
 import functools
+import math
 import queue
 import threading
 import time
@@ -60,7 +61,8 @@ class Worker(PolicyPlayer):
         rows = self.config.rollout_steps * self.config.num_envs
         zeros, yes = np.zeros(rows, np.float32), np.ones(rows, bool)
         inputs, action = self._with_state(self.spaces.example(rows), None), self.spaces.any_action()
-        actions = np.array([action.ravel() if action.ndim else action] * rows)
+        is_scalar = not (self.spaces.action_array and self.spaces.action_array.shape)
+        actions = np.array([action.reshape(() if is_scalar else -1)] * rows)
         steps = Trajectories(inputs, actions, zeros, zeros, yes, yes, yes, yes, zeros, {})
         columns = {"action": actions, "log_prob": zeros, "advantage": zeros, "target": zeros}
         valued = self._with_state(self.spaces.example(self._value_rows), None)
@@ -105,7 +107,7 @@ class Host(Player):
         self._form = form
         self._done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._inboxes: dict[int, queue.SimpleQueue[Any]] = {}
-        self._asked_at: dict[int, float] = {}  # Of the workers that are busy.
+        self._asked_at: dict[int, float] = {}  # Of the workers that are yet to be heard.
         self._failure: BaseException | None = None
         threads = []
         for index in range(number, self.config.actors, self._processes):
@@ -149,6 +151,7 @@ class Host(Player):
             for form, weights, orders in iter(self._inboxes[index].get, None):
                 result = worker.collect(None if form is known else form, weights, orders)
                 known = form
+                self._asked_at[index] = math.inf  # The learner may be long in fetching it.
                 self._done.put((index, result))
         except BaseException as error:
             self._done.put((index, error))

@@ -24,6 +24,7 @@ class _Policy(paddle.nn.Layer):
     ) -> None:
         super().__init__()
         self.model, self.preprocess = agent.alg.model, agent.alg.preprocess  # So they are saved.
+        self.actions = getattr(agent.alg, "actions", None)  # An actor-critic's, with its bounds.
         self.policy = agent.alg.policy
         self.first_action = agent.first_action
         self.input_names, self.output_names = list(inputs), list(outputs)

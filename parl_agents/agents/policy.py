@@ -10,7 +10,6 @@ from parl_agents.agents.inputs import Inputs
 from parl_agents.agents.on_policy import OnPolicyAgent
 from parl_agents.algorithms import A2C, IPPO
 from parl_agents.algorithms.distributions import ActionHead
-from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile import Function
 from parl_agents.envs.adapter import adapt
 from parl_agents.envs.describe import describe
@@ -51,7 +50,7 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
         self._memory: np.ndarray | None = None
         self._learned_until: tuple[Columns, np.ndarray] | None = None  # The last step's outcome.
         self._policy: Function = Function(algorithm.policy, algorithm.model, "Acting", compile)
-        self._score = Function(self._log_prob, algorithm.model, "Scoring", compile)
+        self._score = Function(algorithm.log_probs, algorithm.model, "Scoring", compile)
         self._set_up_learning(normalize_rewards, compile)
 
     def sample(self, obs: Any, mask: Any = None) -> Any:
@@ -94,6 +93,9 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
         seen, following, steps = self._inputs.transitions(
             obs, action, reward, next_obs, terminated, mask=mask
         )
+        for row, legal in enumerate(seen.get("mask", ())):
+            if not self.spaces.allows(legal, steps["action"][row]):
+                raise UserError(f"The mask of step {row} forbids its action. Nothing was learned.")
         rows, ends = rows_of(seen), steps["terminated"]
         stops = ends if truncated is None else ends | self._inputs.flags(truncated, rows)
         following.pop("mask", None)
@@ -126,11 +128,6 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
 
     def example_inputs(self, rows: int) -> Columns:
         return self._with_state(self.spaces.example(rows), None)
-
-    def _log_prob(self, columns: Tensors) -> Tensors:
-        batch = self.alg.prepare(columns)
-        policy = self.alg.distribution(self.alg.features(batch), batch)
-        return {"log_prob": policy.log_prob(batch.action)}
 
     def _goes_on(self, seen: Columns) -> bool:
         """Whether these steps go on with the episode that the last call ended in."""

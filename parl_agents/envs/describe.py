@@ -47,6 +47,11 @@ def _action_array(space: Any) -> ActionArray:
         low, high = space.low, space.high
         if low.dtype.kind == "f":
             low, high = _float32_within(low, np.inf), _float32_within(high, -np.inf)
+            if (low > high).any():
+                raise UserError(
+                    f"No float32 lies between some of the bounds of the actions {space}. Widen "
+                    "them, or leave that value out."
+                )
     else:
         raise UserError(
             f"Actions from {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or "

@@ -42,6 +42,8 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     teams = open_teams(config, plan.parts.env, config.env_kwargs, copies, cleanup)
     if (start := plan.start()) and "spaces" in start:  # PyMARL's weights come without them.
         require_same_spaces(msgspec.convert(start["spaces"], TeamSpaces), teams.spaces)
+    if teams.own_rewards is None and not getattr(config, "common_reward", True):
+        raise UserError(f"{config.env} pays only the team's reward. Leave common_reward on.")
     # A random episode shows the environment's faults, and what it reports, before Paddle loads.
     (trial,) = play(lambda: random_actor(config.seed), teams, [config.seed % 2**31])
     if config.target_win_rate is not None and "battle_won" not in trial.info:

@@ -181,7 +181,8 @@ def _keys_of(layer: _Layer, given: Mapping[str, Any]) -> Keys:
 
 
 def _require_fixed(given: Mapping[str, Any]) -> None:
-    free = PPO_KEYS if given.get("critic_type") in PPO_CRITICS else ()
+    is_ppo = given.get("learner") == "ppo_learner" or given.get("critic_type") in list(PPO_CRITICS)
+    free = PPO_KEYS if is_ppo else ()
     if refused := [
         f"{key}={given[key]} is not supported: {why}. Set {key}={only}."
         for key, (only, why) in FIXED.items()
