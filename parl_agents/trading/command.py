@@ -4,7 +4,6 @@ import argparse
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from parl_agents import cli
 from parl_agents.envs.make import TRADING
@@ -35,11 +34,11 @@ def _train_and_compare(words: list[str]) -> int:
     if status := cli.main(["train", algorithm, "--env", TRADING, *words]):
         return status
     own_algorithm = algorithm if ":" in algorithm else None
-    for run in _runs_in(RunFolder(folder)):
-        agent = load(run, model=given.model, algorithm=own_algorithm)
+    for run in _runs_in(folder):
+        agent = load(run.path, model=given.model, algorithm=own_algorithm)
         comparison = compare(agent, seed=agent.config.seed)
-        print(f"\n{comparison}", flush=True)
-        print("Wrote", " and ".join(map(str, comparison.save(run))))
+        print(f"\n{comparison}")
+        print("Wrote", " and ".join(map(str, comparison.save(run.path))))
     return 0
 
 
@@ -53,13 +52,13 @@ def _peek(words: list[str]) -> argparse.Namespace:
 
 def _stored_algorithm(given: argparse.Namespace) -> str | None:
     if given.resume:
-        return base_of(RunFolder(given.resume).read_config())
+        return base_of(_runs_in(given.resume)[0].read_config())
     file = SettingsFile.read(given.config)
     return str(file.get("algorithm") or file.get(BASE) or "")
 
 
-def _runs_in(folder: RunFolder) -> list[Path]:
+def _runs_in(name: str) -> list[RunFolder]:
     """With --seeds, the folder holds a run for each."""
-    if folder.config_path.exists():
-        return [folder.path]
-    return sorted(path.parent for path in folder.path.glob(f"*/{folder.config_path.name}"))
+    folder = RunFolder(name)
+    seeds = sorted(folder.path.glob(f"seed-*/{folder.config_path.name}"))
+    return [RunFolder(path.parent) for path in seeds] or [folder]

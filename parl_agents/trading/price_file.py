@@ -22,16 +22,21 @@ _READING = threading.Lock()  # Sessions make their environments in threads of th
 
 def read_prices(name: str, form: FileFormat, expected_checksum: str | None = None) -> Series:
     with _READING:
-        if expected_checksum and checksum(name) != expected_checksum:
+        path, stamp = _version(name)
+        if expected_checksum and _checksum(path, stamp) != expected_checksum:
             raise UserError(
                 f"{name} has changed since the run began, so its held-out part is another. Put "
                 "the old file back, or start a new run from this one's weights with --init."
             )
-        return _read(*_version(name), form)
+        return _read(path, stamp, form)
 
 
-def checksum(name: str) -> str:
-    return _checksum(*_version(name))
+def pinned(name: str | None) -> dict[str, str | None]:
+    """The settings with which a run finds this very file again, from any working folder."""
+    if not name:
+        return {"prices": None, "prices_checksum": None}
+    path, stamp = _version(name)
+    return {"prices": str(path), "prices_checksum": _checksum(path, stamp)}
 
 
 def _version(name: str) -> tuple[Path, tuple[int, int]]:
@@ -63,12 +68,14 @@ def _content(path: Path) -> bytes:
 @functools.lru_cache(2)
 def _read(path: Path, _stamp: tuple[int, int], form: FileFormat) -> Series:
     try:
-        seconds, prices, volumes = _values(_columns(path, form), path)
+        columns = _columns(path, form)
+        seconds = _seconds(columns.pop("time"), form, path)
+        amounts = _amounts(columns, path)
     except CellError as error:
         raise UserError(f"{path}, {error}") from None
     order = _time_order(seconds)
-    volumes = None if volumes is None else volumes[order]
-    series = Series(seconds[order], prices[order], volumes, form.max_gap_seconds)
+    volumes = amounts["volume"][order] if "volume" in amounts else None
+    series = Series(seconds[order], amounts["price"][order], volumes, form.max_gap_seconds)
     if form.cumulative_volume:
         series.undo_running_total()
     elif form.cumulative_volume is None and series.volumes_only_grow():
@@ -125,10 +132,7 @@ def _require_one_symbol(block: Block, symbol: str) -> None:
             )
 
 
-def _values(
-    columns: dict[str, Column], path: Path
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    times = columns.pop("time")
+def _seconds(times: Column, form: FileFormat, path: Path) -> np.ndarray:
     seconds = times.values(times.ways[0])
     # Within one day, the order of day and month changes nothing.
     if times.first_doubt and np.ptp(seconds - times.values(times.ways[1])) > 1:
@@ -137,20 +141,36 @@ def _values(
             f"in {times.first_doubt.cell!r}, the day or the month may come first, and no other "
             "row tells. Set date_order to day_first or month_first in env_kwargs.",
         )
+    steps = np.diff(seconds)
+    is_inferred = times.ways[0].endswith("_first") and not form.date_order
+    if is_inferred and (steps < -DAY_SECONDS).any() and (steps > DAY_SECONDS).any():
+        raise UserError(
+            f"The dates of {path} are out of order when read as {times.ways[0]}. Set date_order "
+            "to day_first, month_first or year_first in env_kwargs."
+        )
+    return seconds
+
+
+def _amounts(columns: dict[str, Column], path: Path) -> dict[str, np.ndarray]:
     ways = [way for way in columns["price"].ways if all(way in c.ways for c in columns.values())]
     if not ways:
         raise UserError(
             f"{path} has decimal points in one column and decimal commas in another. Write the "
             "prices and the volumes alike."
         )
-    if len(ways) > 1 and (doubts := [c.first_doubt for c in columns.values() if c.first_doubt]):
-        raise CellError(
-            doubts[0].line,
-            f"the mark in {doubts[0].cell!r} may start the decimals or part the thousands, and no "
-            "other row tells. Set decimal to point or comma in env_kwargs.",
-        )
-    volumes = columns["volume"].values(ways[0]) if "volume" in columns else None
-    return seconds, columns["price"].values(ways[0]), volumes
+    for column in columns.values() if len(ways) > 1 else ():
+        # Only ratios count, so a whole column that is 1,000 times too large changes nothing.
+        if column.first_doubt and not _are_proportional(*map(column.values, ways)):
+            raise CellError(
+                column.first_doubt.line,
+                f"the mark in {column.first_doubt.cell!r} may start the decimals or part the "
+                "thousands, and no other row tells. Set decimal to point or comma in env_kwargs.",
+            )
+    return {kind: column.values(ways[0]) for kind, column in columns.items()}
+
+
+def _are_proportional(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first / first.max(), second / second.max(), rtol=1e-9, atol=0)
 
 
 def _time_order(seconds: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ _BLOCK_ROWS = 100_000
 _BLOCK_CHARACTERS = 1 << 20
 _SEPARATORS = ",;\t|\N{FULLWIDTH COMMA} "
 _LINE_END = re.compile(r"\r*\n|\r")
+_SPREADSHEET_ERROR = re.compile(r"###+|#[A-Z/0]+[!?]?")
 # Where a file has several names of one kind, the earliest here is taken.
 _HEADERS = {
     "time": "time datetime timestamp tradetime opentime gmttime localtime 时间 日期时间 交易时间 "
@@ -64,12 +65,12 @@ class Table:
             yield block
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Without empty rows, comments, repeated headers, and the notes below the table."""
+        """Without empty rows, comments, repeated headers, and notes above or below the rows."""
         lines = itertools.islice(_lines(self.text), self.lines_above, None)
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         width, price = len(self.header), self.columns["price"]
         when = self.columns.get("date", self.columns.get("time", 0))
-        note, line = None, self.lines_above
+        note, has_begun, line = None, False, self.lines_above
         try:
             for row in reader:
                 first_line, line = line + 1, self.lines_above + reader.line_num
@@ -79,19 +80,22 @@ class Table:
                         continue
                     row = self._fitted(row, first_line)  # noqa: PLW2901
                     if _is_note(row[when], row[price]):
-                        note = note or (first_line, " ".join(row).strip())
+                        if has_begun or re.search(r"\d", row[price]):
+                            note = note or (first_line, " ".join(row).strip())
                         continue
                 if note:
                     raise CellError(
                         note[0], f"{reprlib.repr(note[1])} has no time. Correct or remove the row."
                     )
+                has_begun = True
                 yield first_line, row
         except csv.Error as error:
             raise CellError(line + 1, f"{error}. Look for a quote that is not closed.") from None
 
     def _says_nothing(self, row: list[str]) -> bool:
         text = "".join(row).strip()
-        return not text or text.startswith("#") or row == self.header
+        is_comment = text.startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row[0])
+        return not text or is_comment or row == self.header
 
     def _fitted(self, row: list[str], line: int) -> list[str]:
         width = len(self.header)

@@ -16,20 +16,21 @@ from parl_agents.trading.readings import Column, Reader, each_distinct
 DAY_SECONDS = 86_400
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
 _NO_DATE = dt.datetime(1970, 1, 1)
-_YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)[-./ ]+(\d\d?)[-./ ]+(?:\d{4}|\d\d)(?![\d:])")
+_SHORT_DATE = re.compile(r"(?<![\d:])(\d\d?)[-./ ]+(\d\d?)[-./ ]+(?:\d{4}|\d\d)(?![\d:])")
 _AFTER_HOUR = re.compile(r"([0-5]?\d)(?::([0-5]?\d)(?:[.,:](\d+))?)?(?![\d:])(.*)")
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?")
 _COMPACT = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6}|\d{9})?")
 _CHINESE = str.maketrans({"年": "-", "月": "-", "日": " ", "时": ":", "分": ":", "秒": ""})
 _SPREADSHEET_DAYS = range(20_000, 80_000)  # From 1954 to 2119.
 
 
 def time_column(first_cell: str, date_order: str | None) -> Column:
-    """The first cell says whether the column holds numbers, and whether its years come last."""
+    """The first cell says whether these are numbers, and whether a date has a clear order."""
     cell, readers = _tidy(first_cell), dict[str, Reader]()
     if re.fullmatch(r"\d+([.,]\d+)?", cell) and not _spelled_out(cell):
         unit = _unit_seconds(float(cell.replace(",", ".")))
         readers["numbers"] = each_distinct(functools.partial(_number, unit=unit))
-    elif _YEAR_LAST.search(cell):
+    elif _SHORT_DATE.search(cell):
         orders = [date_order] if date_order else ["day_first", "month_first"]
         readers = {order: _TextReader(order) for order in orders}
     else:
@@ -42,7 +43,8 @@ def joined(dates: list[str], clocks: list[str]) -> list[str]:
     full = {clock: _clock_with_colons(_tidy(clock)) for clock in set(clocks)}
     if re.search(r"\d{4}[-./]|[-./]\d+[-./]|^\d{8}\D|^\d{10}", full[clocks[0]]):
         return clocks
-    return [f"{date} {full[clock]}" for date, clock in zip(dates, clocks, strict=True)]
+    days = {date: _date_of_serial(date) or date for date in set(dates)}
+    return [f"{days[date]} {full[clock]}" for date, clock in zip(dates, clocks, strict=True)]
 
 
 class _TextReader:
@@ -53,6 +55,10 @@ class _TextReader:
         self._after_hour = functools.lru_cache(8192)(_after_hour)
 
     def __call__(self, cells: list[str]) -> np.ndarray:
+        if _PLAIN_ISO.fullmatch(cells[0]) and len(set(map(len, cells))) == 1:
+            with contextlib.suppress(ValueError):  # The slower way finds the cell.
+                moments = np.array(cells, "datetime64[us]")
+                return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return np.fromiter(map(self._seconds, cells), float, len(cells))
 
     def _seconds(self, cell: str) -> float:
@@ -76,15 +82,16 @@ def _after_hour(text: str) -> tuple[float, str]:
 
 def _moment(text: str, date_order: str | None) -> float:
     text = _tidy(text)
-    year_last = _YEAR_LAST.search(text)
-    if not re.search(r"\d\D+\d|\d{8}", text) or (year_last and not date_order):
+    short_date = _SHORT_DATE.search(text)
+    if not re.search(r"\d\D+\d|\d{8}", text) or (short_date and not date_order):
         return math.nan
-    day_first = bool(year_last) and date_order == "day_first"
+    day_first = bool(short_date) and date_order == "day_first"
     with contextlib.suppress(ValueError, OverflowError), warnings.catch_warnings():
         warnings.simplefilter("ignore", parser.UnknownTimezoneWarning)
-        moment = parser.parse(text, default=_NO_DATE, dayfirst=day_first)
+        year_first = date_order == "year_first"
+        moment = parser.parse(text, default=_NO_DATE, dayfirst=day_first, yearfirst=year_first)
         # dateutil swaps the day and the month where only that makes a date.
-        if not year_last or moment.day == int(year_last[1 if day_first else 2]):
+        if not short_date or moment.month == int(short_date[2 if day_first or year_first else 1]):
             return (moment.replace(tzinfo=moment.tzinfo or _EPOCH.tzinfo) - _EPOCH).total_seconds()
     return math.nan
 
@@ -107,10 +114,16 @@ def _spelled_out(cell: str) -> str | None:
 
 def _clock_with_colons(clock: str) -> str:
     """Spreadsheets drop the leading zero of 0930, 093005 and 093005250."""
-    if not clock.isdigit() or len(clock) > 9:
+    if not clock.isdecimal() or len(clock) > 9:
         return clock
     digits = clock.zfill(next(size for size in (4, 6, 9) if size >= len(clock))).ljust(9, "0")
     return f"{digits[:2]}:{digits[2:4]}:{digits[4:6]}.{digits[6:]}"
+
+
+def _date_of_serial(cell: str) -> dt.date | None:
+    if not re.fullmatch(r"\d{5}", cell.strip()):
+        return None
+    return dt.date(1899, 12, 30) + dt.timedelta(int(cell))
 
 
 def _unit_seconds(first: float) -> float:
