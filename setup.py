@@ -43,6 +43,7 @@ EXTRAS = {
     "box2d": ["Box2D>=2.3.10", PYGAME],
     "minatar": ["MinAtar>=1.0.15"],
     "render": [PYGAME],
+    "serve": ["aiohttp>=3.10"],
     "teams": ["lbforaging>=2", "mpe2", "pettingzoo>=1.24"],
 }
 

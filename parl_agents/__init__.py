@@ -23,11 +23,16 @@ if TYPE_CHECKING:
     from parl_agents.diagnosis import diagnose as diagnose
     from parl_agents.envs import FourValueEnv as FourValueEnv
     from parl_agents.envs import make_env as make_env
+    from parl_agents.errors import ClosedError as ClosedError
     from parl_agents.errors import UserError as UserError
     from parl_agents.evaluation import evaluate as evaluate
     from parl_agents.exporting import export as export
     from parl_agents.loading import load as load
     from parl_agents.plots import plot as plot
+    from parl_agents.realtime.gym_env import LiveEnv as LiveEnv
+    from parl_agents.realtime.own_loop import live as live
+    from parl_agents.realtime.sources import LiveSource as LiveSource
+    from parl_agents.realtime.sources import Polled as Polled
     from parl_agents.replay import EpisodeBuffer as EpisodeBuffer
     from parl_agents.replay import ReplayBuffer as ReplayBuffer
     from parl_agents.replaying import replay_run as replay_run
@@ -38,10 +43,14 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "COMAAgent": "agents.coma",
+    "ClosedError": "errors",
     "DQNAgent": "agents.dqn",
     "EpisodeBuffer": "replay",
     "FourValueEnv": "envs",
+    "LiveEnv": "realtime.gym_env",
+    "LiveSource": "realtime.sources",
     "PolicyAgent": "agents.policy",
+    "Polled": "realtime.sources",
     "ReplayBuffer": "replay",
     "TeamAgent": "agents.team",
     "TeamPolicyAgent": "agents.team_policy",
@@ -50,6 +59,7 @@ _HOMES = {
     "diagnose": "diagnosis",
     "evaluate": "evaluation",
     "export": "exporting",
+    "live": "realtime.own_loop",
     "load": "loading",
     "make_env": "envs",
     "make_teams": "teams.make",

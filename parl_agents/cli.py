@@ -135,13 +135,16 @@ def _add_run_flags(parser: argparse.ArgumentParser, **of_run: Any) -> argparse.A
 def _add_training_flags(parser: argparse.ArgumentParser, algorithm: str) -> None:
     """The flags of a built-in algorithm, or else those of all."""
     parser.add_argument("family", metavar="ALGORITHM", help=f"{', '.join(SCHEMAS)}, FILE.py:Class")
+    parser.add_argument("--seeds", metavar="0,1,2", help="train each of these, across the cores")
+    add_run_settings(parser, [SCHEMAS[algorithm]] if algorithm in SCHEMAS else [*SCHEMAS.values()])
+
+
+def add_run_settings(parser: argparse.ArgumentParser, schemas: Sequence[Any]) -> None:
     parser.add_argument("--out", metavar="RUN", help="default: runs/ALGORITHM_ENV_TIME")
     parser.add_argument("--resume", metavar="RUN", help="go on with this run")
     parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
     parser.add_argument("--preset", metavar="NAME", help="rainbow")
-    parser.add_argument("--seeds", metavar="0,1,2", help="train each of these, across the cores")
     group = parser.add_argument_group("settings (an environment's preset changes some defaults)")
-    schemas = [SCHEMAS[algorithm]] if algorithm in SCHEMAS else list(SCHEMAS.values())
     every = (item for schema in reversed(schemas) for item in settings_of(schema).items())
     for setting in dict(every).values():
         name = setting.name.replace("_", "-")
@@ -162,12 +165,19 @@ def _add_training_flags(parser: argparse.ArgumentParser, algorithm: str) -> None
 
 def _train(family: str, **options: Any) -> None:
     """Train an agent."""
-    settings = {k: " ".join(v) if isinstance(v, list) else v for k, v in options.items()}
+    settings = typed_settings(options)
     algorithm = settings.pop("algorithm", family)
     if "seeds" in settings:
         parl_agents.train_seeds(algorithm, **settings)
-        return
-    run = parl_agents.train(algorithm, **settings)
+    else:
+        tell_outcome(parl_agents.train(algorithm, **settings))
+
+
+def typed_settings(options: dict[str, Any]) -> dict[str, Any]:
+    return {k: " ".join(v) if isinstance(v, list) else v for k, v in options.items()}
+
+
+def tell_outcome(run: Any) -> None:
     summary = run.summary
     outcome = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
     line = f"{outcome} after {summary['steps']:,} steps and {summary['seconds']:.1f} s"
@@ -175,6 +185,8 @@ def _train(family: str, **options: Any) -> None:
         line += f": mean return {summary['eval_return']:.2f}"
         line += _wins(summary.get("win_rate"))
         line += f" over {run.config.eval_episodes} fresh episodes"
+    if "decisions" in summary:
+        line += f". {summary['missed_deadlines']:,} of {summary['decisions']:,} decisions were late"
     print(f"{line}.\nThe run is in {run.path}")
 
 

@@ -20,6 +20,14 @@ class HaltError(UserError):
     """Training cannot go on, but the learner is whole and can be saved."""
 
 
+class ClosedError(UserError):
+    """A live episode, or its whole run, is over."""
+
+
+class FullError(UserError):
+    """Every live session has an open episode."""
+
+
 class StoppedError(Exception):
     """Leaves a rollout or an evaluation that a signal has made pointless."""
 

@@ -30,6 +30,7 @@ class Chunk:
     extras: Columns = dataclasses.field(default_factory=dict)  # Such as the recurrent state.
     episodes: list[Episode] = dataclasses.field(default_factory=list)  # Those that finished.
     first_stream: int = 0  # Where these N streams begin among all of the run's.
+    is_behind: bool = False  # More has come in real time than can be learned: spend no update.
 
     @property
     def steps(self) -> int:

@@ -28,6 +28,13 @@ class Source:
         """For the metrics' next row."""
         return {}
 
+    def finish(self) -> None:
+        """The run needs no more experience."""
+
+    def summary(self) -> dict[str, Any]:
+        """For summary.json."""
+        return {}
+
     def state_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 

@@ -43,16 +43,16 @@ def example_slot(agent: SoloActing, frame_stack: int) -> tuple[Columns, Columns]
     return {name: column[0, 0] for name, column in frames.items()}, state
 
 
-def made_up_chunk(agent: SoloActing, frame_stack: int, steps: int = 8) -> Chunk:
+def made_up_chunk(agent: SoloActing, frame_stack: int, steps: int) -> Chunk:
     """An episode that took no step of any environment, for a rehearsal."""
     rng, obs = np.random.default_rng(0), agent.spaces.example(steps)
     obs = {k: rng.random(v.shape, np.float32) if v.dtype.kind == "f" else v for k, v in obs.items()}
-    with agent.evaluating():
-        action, state, notes = agent.act(obs, None, explore=True)
+    action = np.array([agent.spaces.any_action()] * steps)
+    notes = {"log_prob": np.zeros(steps, np.float32)} if agent.KEEPS_STACKS else {}
+    for name in ("state", "next_state")[: 1 + agent.KEEPS_STACKS] if agent.state_size else ():
+        notes[name] = np.zeros((steps, agent.state_size), np.float32)
     frames = {k: v.swapaxes(0, 1) for k, v in kept_frames(agent, frame_stack, [obs]).items()}
-    extras = {
-        k: v[:, None] for k, v in (notes if state is None else notes | {"state": state}).items()
-    }
+    extras = {name: note[:, None] for name, note in notes.items()}
     reward, age = rng.random((steps, 1), np.float32), np.arange(steps)[:, None]
     return Chunk(frames, action[:, None], reward, age == steps - 1, frames, age, extras)
 

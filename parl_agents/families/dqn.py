@@ -48,16 +48,15 @@ def fitted(
     return agent, probe_model(agent, agent.config)
 
 
-def rehearse(config: DQNConfig, spaces: Spaces, parts: Parts) -> None:
-    from parl_agents.ranks.spread import trying_shards
+def rehearse(agent: "DQNAgent") -> None:
+    from parl_agents.training.dqn_learner import DQNLearner
 
-    small: dict[str, Any] = {"actors": 0, "sessions": 0, "num_envs": 1}
+    config = agent.config
     room = 2 * (config.frame_stack + config.burn_in + 8)
-    agent = builder()(msgspec.structs.replace(config, buffer_size=room, **small), spaces, parts)
-    replay = learner(agent, is_new=True).replay
-    replay.add(made_up_chunk(agent, config.frame_stack))
-    with trying_shards(agent):
-        agent.update_from(replay, config.batch_size, updates=1)
+    small = msgspec.structs.replace(config, buffer_size=room, actors=0, sessions=0, num_envs=1)
+    replay = DQNLearner(agent, small).replay
+    replay.add(made_up_chunk(agent, config.frame_stack, steps=8))
+    agent.update_from(replay, config.batch_size, updates=1)
 
 
 def learner(agent: "DQNAgent", is_new: bool) -> "DQNLearner":

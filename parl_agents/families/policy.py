@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from parl_agents.agents.policy import PolicyAgent
     from parl_agents.training.learner import Learner
 
+_REHEARSED_ROWS = 512
 assemble, build, evaluate = solo.assemble, solo.build, solo.evaluate
 
 
@@ -44,13 +45,13 @@ def fitted(
     return agent, probe_model(agent, agent.config)
 
 
-def rehearse(config: PolicyConfig, spaces: Spaces, parts: Parts) -> None:
-    from parl_agents.ranks.spread import trying_shards
-
-    agent = builder()(config, spaces, parts)
+def rehearse(agent: "PolicyAgent") -> None:
+    config, epochs = agent.config, agent.alg.epochs
+    rows = config.rollout_steps * (1 if isinstance(config, A3CConfig) else config.streams)
+    enough = max(_REHEARSED_ROWS, 2 * (agent.alg.batch_size or rows))  # For the same shapes.
     agent.alg.epochs = 1
-    with trying_shards(agent):
-        agent.update_on(from_chunks([made_up_chunk(agent, config.frame_stack)]))
+    agent.update_on(from_chunks([made_up_chunk(agent, config.frame_stack, min(rows, enough))]))
+    agent.alg.epochs = epochs
 
 
 def learner(agent: "PolicyAgent", is_new: bool) -> "Learner":

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -15,12 +16,13 @@ from parl_agents.actors.crew import hire
 from parl_agents.actors.players import Player
 from parl_agents.actors.source import ActorSource
 from parl_agents.devices import choose_device, rank_devices
-from parl_agents.envs import EnvGroup
+from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.families import Assembly, family_of
 from parl_agents.greedy_play import evaluation_envs, play, record, report_cut
 from parl_agents.parts import Parts, own_parts
+from parl_agents.realtime.making import is_live
 from parl_agents.runs.gif import GifRecorder
 from parl_agents.settings.algorithms import base_of
 from parl_agents.settings.schema import RunConfig
@@ -43,8 +45,8 @@ class SoloFamily(Protocol):
     ) -> tuple[Any, float]:
         """An agent whose `config` says what the user's classes do, and an update's operations."""
 
-    def rehearse(self, config: Any, spaces: Spaces, parts: Parts) -> None:
-        """One update of a throw-away agent, so that a fault in the user's loss shows at once."""
+    def rehearse(self, agent: Any) -> None:
+        """One update on made-up steps, in the shapes of the run's own."""
 
     def learner(self, agent: Any, is_new: bool) -> "Learner": ...
 
@@ -56,10 +58,16 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     if config.env.startswith(("battle/", "sc2/", "game/")):
         other = "qmix" if base_of(config) == "dqn" else "mappo"
         raise UserError(f"{config.env} has a team of agents. Use: parl-agents train {other}")
+    if config.prices and config.env != "trading":
+        raise UserError("prices is read only by the environment `trading`. Add --env trading.")
+    if config.sessions or is_live(plan.parts.env):
+        from parl_agents.families import live
+
+        return live.assemble(plan, cleanup)
     copies = 1 if config.actors else config.num_envs
     envs = EnvGroup(env_maker(config, plan.parts.env, config.env_kwargs), copies)
     cleanup.callback(envs.close)
-    start = check_spaces(plan, envs.spaces)
+    check_spaces(config, envs.spaces, start := plan.start())
     envs.check()
     crew = hire(config, cleanup)
     learner, device = build_learner(plan, envs.spaces, start, cleanup)
@@ -69,15 +77,15 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     if crew:
         player = _family(config).player(agent, plan.parts.env, len(crew.links))
         source = ActorSource(crew, player, agent, plan.parts)
-    return Assembly(source, learner, _Examiner(agent, local, config, cleanup), device)
+    examiner = Examiner(agent, envs.maker, envs.reward_threshold, cleanup, None if crew else local)
+    return Assembly(source, learner, examiner, device)
 
 
-def check_spaces(plan: "Plan", spaces: Spaces) -> dict[str, Any] | None:
-    """Returns the stored state that the run starts from, if there is one."""
-    _family(plan.config).require_suitable(spaces)
-    if start := plan.start():
+def check_spaces(config: RunConfig, spaces: Spaces, start: dict[str, Any] | None) -> None:
+    """`start` is the stored state that the run begins with."""
+    _family(config).require_suitable(spaces)
+    if start:
         _require_same_spaces(msgspec.convert(start["spaces"], Spaces), spaces)
-    return start
 
 
 def build_learner(
@@ -87,20 +95,35 @@ def build_learner(
     family, parts = _family(plan.config), plan.parts
     build_agent = family.builder()
 
-    from parl_agents.ranks.spread import on_ranks
+    from parl_agents.ranks.spread import on_ranks, trying_shards
 
     agent, operations = family.fitted(plan.config, spaces, parts, plan.chosen)
     config = plan.config = agent.config
     device, reason = choose_device(config.device, operations)
     if "algorithm" in own_parts(config) or (config.model and rank_devices(config.device)):
         spare = dataclasses.replace(parts, model=copy.deepcopy(parts.model))
-        family.rehearse(msgspec.structs.replace(config, compile=False), spaces, spare)
+        trial = build_agent(msgspec.structs.replace(config, compile=False), spaces, spare)
+        with trying_shards(trial):  # So that a fault in the user's loss shows at once.
+            family.rehearse(trial)
     if device != "cpu":
         agent = build_agent(config, spaces, parts, device)
     cleanup.enter_context(on_ranks(agent, build_agent, parts))
     if start and not plan.checkpoint:
         agent.start_from(start["agent"])
-    return family.learner(agent, is_new=not plan.checkpoint), f"{device} ({reason})"
+    return family.learner(
+        agent, is_new=not (plan.checkpoint or config.sessions)
+    ), f"{device} ({reason})"
+
+
+def load_paddle(config: RunConfig) -> None:
+    _family(config).builder()
+
+
+def warm_up(agent: Any) -> None:
+    """Compile the update now, and undo it. Compiling would hold up live sessions' threads."""
+    before = copy.deepcopy(agent.state_dict())
+    _family(agent.config).rehearse(agent)
+    agent.load_state_dict(before)
 
 
 def build(config: RunConfig, spaces: dict[str, Any], parts: Parts) -> Any:
@@ -113,6 +136,10 @@ def evaluate(
     recorder = GifRecorder(gif) if gif else None
     config = agent.config or RunConfig()
     maker, max_steps = env_maker(config, env, kwargs), config.eval_max_steps
+    if is_live(env):
+        from parl_agents.families import live
+
+        return live.evaluate(agent, maker, seeds)
     with contextlib.closing(evaluation_envs(maker, len(seeds))) as envs:
         _require_same_spaces(agent.spaces, envs.spaces)
         if agent.spaces is None:
@@ -128,33 +155,28 @@ def _family(config: RunConfig) -> SoloFamily:
     return cast(SoloFamily, family_of(config.FAMILY))
 
 
-class _Examiner:
-    def __init__(
-        self,
-        agent: Any,
-        source: LocalSource,
-        config: RunConfig,
-        cleanup: contextlib.ExitStack,
-    ) -> None:
-        self.reward_threshold = source.envs.reward_threshold
-        self._agent = agent
-        self._source = source
-        self._config = config
-        self._cleanup = cleanup
-        self._envs: EnvGroup | None = None
+@dataclasses.dataclass
+class Examiner:
+    agent: Any
+    maker: EnvMaker
+    reward_threshold: float | None
+    cleanup: contextlib.ExitStack
+    source: LocalSource | None = None
+
+    @functools.cached_property
+    def _envs(self) -> EnvGroup:
+        envs = evaluation_envs(self.maker, self.agent.config.eval_episodes)
+        self.cleanup.callback(envs.close)
+        return envs
 
     def play(self, seeds: Sequence[int], before_step: Callable[[], None]) -> list[Episode]:
-        if self._envs is None:
-            self._envs = evaluation_envs(self._source.envs.maker, self._config.eval_episodes)
-            self._cleanup.callback(self._envs.close)
-        played = play(self._agent, self._envs, seeds, self._config.eval_max_steps, before_step)
-        is_shared = self._envs.envs[0].unwrapped is self._source.envs.envs[0].unwrapped
-        if is_shared and not self._config.actors:
-            self._source.rebuild()  # There is only one object, and it was in a training episode.
+        played = play(self.agent, self._envs, seeds, self.agent.config.eval_max_steps, before_step)
+        if self.source and self._envs.envs[0].unwrapped is self.source.envs.envs[0].unwrapped:
+            self.source.rebuild()  # There is only one object, and it was in a training episode.
         return played
 
     def report(self, played: Sequence[Episode]) -> None:
-        report_cut(played, self._source.envs, self._config.eval_max_steps)
+        report_cut(played, self._envs, self.agent.config.eval_max_steps)
 
 
 def _require_plain_fit(agent: Any, found: Spaces) -> None:

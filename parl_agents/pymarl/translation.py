@@ -70,6 +70,7 @@ _CONSTANT = {
     "mixer": None,
     "compile": True,
     "quiet": False,
+    "visualdl": False,
     "normalize_observations": False,
     "reward_scale": 1.0,
     "best_share": 0.0,

@@ -1,6 +1,5 @@
 """The settings of A2C, A3C and PPO, and of IPPO and MAPPO."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from parl_agents.errors import UserError
@@ -106,11 +105,6 @@ class A3CConfig(PolicyConfig, frozen=True, kw_only=True):
     def staleness_limit(self) -> int:
         workers = self.sessions or self.actors
         return 20 * workers if self.max_staleness is None else self.max_staleness
-
-    @classmethod
-    def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        sessions_work = values.get("sessions") and "actors" not in chosen
-        return super().implied(values, chosen) | ({"actors": 0} if sessions_work else {})
 
     def check(self) -> None:
         super().check()

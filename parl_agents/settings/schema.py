@@ -28,6 +28,10 @@ def positive(description: str) -> Meta:
     return about(description, gt=0, le=_LARGE)
 
 
+def seconds(description: str) -> Meta:
+    return about(description, gt=0, le=10**6)
+
+
 def widths(description: str) -> Meta:
     return about(description, max_length=64)
 
@@ -36,7 +40,12 @@ Widths = tuple[Annotated[int, Meta(ge=1, le=65_536)], ...]
 OptimizerName = Annotated[Literal["adam", "rmsprop"], about("adam or rmsprop")]
 RMSpropDecay = Annotated[float, about("RMSprop's decay", ge=0, lt=1)]
 RMSpropEps = Annotated[float, positive("RMSprop's epsilon")]
+_LIVE_SETTINGS = (
+    "clock", "tick_seconds", "deadline_seconds", "default_action", "decision_delay_seconds",
+    "decision_jitter_seconds", "session_timeout_seconds",
+)  # fmt: skip
 SOLO_SETTINGS = (
+    *_LIVE_SETTINGS,
     "frame_stack",
     "clip_rewards",
     "eval_max_steps",
@@ -54,6 +63,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     NEEDS: ClassVar[dict[str, str]] = {
         "lr_decay_steps": "lr_end",
         **dict.fromkeys(("cluster", "synchronous", "actor_timeout_seconds"), "actors"),
+        **dict.fromkeys(_LIVE_SETTINGS, "sessions"),
     }
     TARGET_SYNCS: ClassVar[tuple[str, ...]] = ()  # Choosing one of them turns the others off.
     GOALS: ClassVar[tuple[str, ...]] = ()  # Likewise.
@@ -63,7 +73,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
         "steps", "device", "compile", "eval_every_steps", "eval_episodes", "eval_max_steps",
         "stop_when_solved", "target_return", "stop_on_last_episodes", "log_every_steps",
         "checkpoint_every_steps", "checkpoint_every_seconds", "check_episodes", "quiet",
-        "cluster", "actor_timeout_seconds",
+        "cluster", "actor_timeout_seconds", "session_timeout_seconds", "visualdl",
     )  # fmt: skip
 
     algorithm: Annotated[str, about("a built-in one, or your subclass as FILE.py:Class")] = "dqn"
@@ -100,6 +110,23 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     )
 
     sessions: Annotated[int, count("live sessions that run at once; 0 is none", 0, 10**4)] = 0
+    clock: Annotated[Literal["wall", "virtual"], about("wall or virtual")] = "wall"
+    tick_seconds: Annotated[float, seconds("time between an episode's observations")] | None = None
+    deadline_seconds: Annotated[float, seconds("time for a decision; unset is a tick")] | None = (
+        None
+    )
+    default_action: (
+        Annotated[tuple[float, ...], about("what is done when a deadline is missed")] | None
+    ) = None
+    decision_delay_seconds: Annotated[
+        float, about("make each decision this late", ge=0, le=1e6)
+    ] = 0.0
+    decision_jitter_seconds: Annotated[
+        float, about("and later by a random time with this mean", ge=0, le=1e6)
+    ] = 0.0
+    session_timeout_seconds: Annotated[
+        float, seconds("cut an episode that is silent this long")
+    ] = 120.0
 
     eval_every_steps: Annotated[int, count("steps between greedy progress checks")] = 5_000
     check_episodes: Annotated[int, count("episodes that a check starts with", most=10**6)] = 10
@@ -120,6 +147,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     log_every_steps: Annotated[int, count("steps between rows of metrics.csv")] = 1_000
     checkpoint_every_steps: Annotated[int, count("steps between checkpoints")] = 50_000
     checkpoint_every_seconds: Annotated[float, positive("also save after this long")] = 300.0
+    visualdl: Annotated[bool, about("also log the metrics for VisualDL")] = False
     quiet: Annotated[bool, about("show no progress")] = False
 
     hidden: Annotated[Widths, widths("widths of the hidden layers")] = (128, 128)
@@ -138,10 +166,21 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def implied(cls, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
         """What follows from the user's choices, for settings that they did not choose."""
-        return {}
+        given, usual, implied = cls(**values), cls(), dict[str, Any]()
+        is_timed = any(getattr(given, name) != getattr(usual, name) for name in _LIVE_SETTINGS)
+        asks_for_copies = chosen.get("actors") or chosen.get("num_envs", 1) > 1
+        if "sessions" not in chosen and (is_timed or given.sessions or "clock" in chosen):
+            implied["sessions"] = 0 if asks_for_copies else max(1, given.sessions)
+        if implied.get("sessions", given.sessions):
+            implied |= {"actors": 0, "num_envs": 1}
+            if given.clock == "wall":  # No real episode is spent on evaluation unless asked.
+                implied["eval_episodes"] = 0
+        return {name: value for name, value in implied.items() if name not in chosen}
 
     def check(self) -> None:
         """Refuse settings that are each in range but do not go together."""
+        if self.sessions and (self.actors or self.num_envs > 1):
+            raise UserError("Sessions take the place of actors and num_envs. Set only sessions.")
 
 
 def refuse_idle_optimizer(config: Any) -> None:
@@ -227,7 +266,7 @@ class DQNConfig(ReplayConfig, frozen=True, kw_only=True):
         implied = noise if values.get("noisy") and not chosen.keys() & noise.keys() else {}
         if values.get("quantiles") and "td_loss" not in chosen:
             implied["td_loss"] = "huber"
-        return implied
+        return super().implied(values, chosen) | implied
 
     def check(self) -> None:
         super().check()

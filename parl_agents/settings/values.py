@@ -39,6 +39,8 @@ class Setting(NamedTuple):
                 text = f"a number {low}" + (f", up to {most:g}" if most <= 1 else "")
             case inspect.FloatType():
                 text = "a number"
+            case inspect.VarTupleType(item_type=inspect.FloatType()):
+                text = "a number, or a list of them"
             case inspect.VarTupleType():
                 text = "a list of up to 64 whole numbers from 1 to 65,536, such as 64,64"
             case _:
@@ -97,7 +99,7 @@ def _tidy(value: Any, setting: Setting) -> Any:
         return os.fspath(value)
     is_list = isinstance(setting.kind, inspect.VarTupleType)
     if not isinstance(value, str):
-        return [value] if is_list and isinstance(value, int) else value
+        return [value] if is_list and isinstance(value, int | float) else value
     word = value.strip().lower()
     if setting.optional and word in ("none", "null"):
         return None

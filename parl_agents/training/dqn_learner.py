@@ -27,6 +27,7 @@ class DQNLearner(Learner):
         )
         super().__init__(agent, replay, config)
         self._config = config
+        self.dropped = {"skipped_updates": 0} if config.sessions else {}
         self._beta = Schedule(config.priority_beta, 1.0, config.priority_beta_steps)
 
     def steps_until_update(self) -> int:
@@ -45,7 +46,10 @@ class DQNLearner(Learner):
             self.agent.sync_target()
         since = max(steps, config.learning_starts - 1)
         if (rounds := crossings(config.train_every_steps, since, self.steps)) > 0:
-            self._update(rounds * config.updates_per_train)
+            if chunk.is_behind:
+                self.dropped["skipped_updates"] += rounds * config.updates_per_train
+            else:
+                self._update(rounds * config.updates_per_train)
 
     def why_idle(self) -> str:
         return f"learning_starts is {self._config.learning_starts:,}"

@@ -21,6 +21,7 @@ class Learner:
         self.agent = agent
         self.replay = replay
         self.steps = self.episodes = 0
+        self.dropped: dict[str, int] = {}  # Counts of what was not learned, where that can happen.
         self._lr = config.lr_end and Schedule(config.lr, config.lr_end, config.lr_decay_steps)
         self._paddle_seeds = Seeds(config.seed, Purpose.PADDLE)
         self._losses: list[Any] = []  # Of the updates since the last statistics.
@@ -45,11 +46,7 @@ class Learner:
             row |= self.latest_outputs() | {"loss": math.fsum(self._losses) / len(self._losses)}
             row |= {"lr": self.agent.alg.lr} if self._lr else {}
             self._losses = []
-        return row
-
-    def summary(self) -> dict[str, Any]:
-        """For summary.json."""
-        return {}
+        return row | self.dropped
 
     def latest_outputs(self) -> dict[str, float]:
         """The means of the latest update's named outputs."""
@@ -76,12 +73,14 @@ class Learner:
             "episodes": self.episodes,
             "losses": self._losses,
             "outputs": self.latest_outputs(),
+            **self.dropped,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.replay.load_state_dict(state["replay"])
         self.steps, self.episodes = state["steps"], state["episodes"]
         self._losses, self._outputs = state["losses"], state["outputs"]
+        self.dropped = {name: state[name] for name in self.dropped}
 
     def _before_updates(self) -> None:
         if self._lr:

@@ -59,7 +59,7 @@ class Loop:
         folder: RunFolder,
         listener: Listener,
     ) -> None:
-        self.metrics = Metrics(folder.path)
+        self.metrics = Metrics(folder.path, config.visualdl)
         self.stop = StopRequest()
         self.learner = learner
         self.judge = judge

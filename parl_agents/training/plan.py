@@ -17,6 +17,8 @@ from parl_agents.runs.folder import RunFolder
 from parl_agents.settings.algorithms import BASE, SCHEMAS, base_of, plain_settings, schema_named
 from parl_agents.settings.resolve import SettingsFile, amend, resolve, user_settings
 from parl_agents.settings.schema import RunConfig
+from parl_agents.settings.values import settings_of
+from parl_agents.user_code import short_name
 
 if TYPE_CHECKING:
     from parl_agents.training.loop import Loop
@@ -123,7 +125,7 @@ def schema_of(algorithm: Any) -> type[RunConfig]:
 def _new_run(
     schema: type[RunConfig], parts: Parts, chosen: dict[str, Any], out: str | Path | None
 ) -> Plan:
-    config = resolve(schema, chosen)
+    config = resolve(schema, _settings_going_live(schema, parts, chosen) | chosen)
     plain_settings(config)
     parts = parts.completed_from(config)
     if EnvMaker(parts.env).is_instance:
@@ -136,6 +138,43 @@ def _new_run(
     if folder:
         folder.require_empty()
     return Plan(config, parts, frozenset(chosen), folder)
+
+
+def _settings_going_live(
+    schema: type[RunConfig], parts: Parts, chosen: dict[str, Any]
+) -> dict[str, Any]:
+    """`--init RUN --clock wall` takes all else from that run, if it was one of sessions."""
+    if not (
+        chosen.get("init") and "clock" in chosen and RunFolder(chosen["init"]).config_path.is_file()
+    ):
+        return {}
+    stored = RunFolder(chosen["init"]).read_config()
+    if type(stored) is not schema or not stored.sessions:
+        return {}
+    own = own_parts(stored)
+    command = [
+        "parl-agents",
+        "train",
+        base_of(stored),
+        "--init",
+        chosen["init"],
+        "--clock",
+        chosen["clock"],
+    ]
+    parts.for_stored_run(stored, command, own.keys() - chosen.keys())
+    other_env = (
+        {"env_kwargs", "prices"}
+        if short_name(chosen.get("env", stored.env)) != short_name(stored.env)
+        else set()
+    )
+    left_out = {
+        *own,
+        *other_env,
+        *stored.RESUMABLE,
+        "decision_delay_seconds",
+        "decision_jitter_seconds",
+    }
+    return {name: getattr(stored, name) for name in settings_of(schema) if name not in left_out}
 
 
 def _resumed_run(

@@ -55,15 +55,19 @@ class RolloutLearner(OnPolicyLearner):
         self._config = config
         self._rows = config.rollout_steps * config.streams
         self._waiting = 0
+        self.dropped = {"skipped_steps": 0} if config.sessions else {}
 
     def steps_until_update(self) -> int:
         return self._rows - self._waiting
 
     def observe(self, chunk: Chunk) -> None:
-        self.replay.append(chunk)
-        self._waiting += chunk.steps
         self.steps += chunk.steps
         self.episodes += len(chunk.episodes)
+        if chunk.is_behind:
+            self.dropped["skipped_steps"] += chunk.steps
+            return
+        self.replay.append(chunk)
+        self._waiting += chunk.steps
         if self._waiting >= self._rows:
             steps = from_chunks(self.replay, self._config.clip_rewards)
             self.replay.clear()
@@ -103,50 +107,57 @@ class EpisodeLearner(OnPolicyLearner):
 
 
 class AsyncLearner(OnPolicyLearner):
-    """A3C: apply each gradient as it arrives, or drop it if it is too old."""
+    """A3C: apply each gradient as it arrives, or drop it if it is too old.
+
+    A live session takes no gradient, since it must not stop acting. Its rollout comes instead.
+    """
 
     def __init__(self, agent: OnPolicyAgent, config: A3CConfig) -> None:
         super().__init__(agent, Unlearned(), config)
+        self.dropped = {"dropped_gradients": 0}
         self._config = config
         self._ages: list[int] = []  # Since the last statistics.
-        self.dropped = 0
+        self._rollouts: dict[int, list[Chunk]] = {}  # By session, until they are whole.
 
-    def steps_until_update(self) -> int:
-        return self._config.rollout_steps
-
-    def observe(self, chunk: Gradients) -> None:
+    def observe(self, chunk: Gradients | Chunk) -> None:
         self.steps += chunk.steps
         self.episodes += len(chunk.episodes)
         self._before_updates()
-        for one in chunk:
-            if self._is_fresh(one.version):
-                outputs = one.outputs | self.agent.apply_gradient(one.gradient)
-                self._record([outputs["loss"]], outputs)
-        if seen := [one.seen for one in chunk if one.seen]:
-            for steps in seen:
-                self.agent.observe_rewards(steps)
-            self.agent.observe_inputs(joined([steps.inputs for steps in seen]))
+        if isinstance(chunk, Chunk):
+            self._take_rollout(chunk)
+        else:
+            self._take_gradients(chunk)
 
     def statistics(self) -> dict[str, float]:
         """`staleness` is the updates between reading the weights and applying the gradient."""
         ages, self._ages = self._ages, []
         row = {"staleness": statistics.fmean(ages), "max_staleness": max(ages)} if ages else {}
-        return super().statistics() | row | self.summary()
-
-    def summary(self) -> dict[str, Any]:
-        return {"dropped_gradients": self.dropped}
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"dropped": self.dropped}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.dropped = state["dropped"]
+        return super().statistics() | row
 
     def why_idle(self) -> str:
         return f"a worker's rollout has {self._config.rollout_steps:,} steps"
 
-    def _is_fresh(self, version: int) -> bool:
+    def _take_gradients(self, gradients: Gradients) -> None:
+        for one in gradients:
+            if self._admits(one.version):
+                outputs = one.outputs | self.agent.apply_gradient(one.gradient)
+                self._record([outputs["loss"]], outputs)
+        if seen := [one.seen for one in gradients if one.seen]:
+            for steps in seen:
+                self.agent.observe_rewards(steps)
+            self.agent.observe_inputs(joined([steps.inputs for steps in seen]))
+
+    def _take_rollout(self, chunk: Chunk) -> None:
+        rollout = self._rollouts.setdefault(chunk.first_stream, [])
+        rollout.append(chunk)
+        if sum(part.steps for part in rollout) >= self._config.rollout_steps:
+            del self._rollouts[chunk.first_stream]
+            if self._admits(int(rollout[0].extras["version"].min()), chunk.is_behind):
+                steps = from_chunks(rollout, self._config.clip_rewards)
+                self._record(*self.agent.update_on(steps))
+
+    def _admits(self, version: int, is_behind: bool = False) -> bool:
         self._ages.append(age := self.agent.alg.updates - version)
-        self.dropped += age > self._config.staleness_limit
-        return age <= self._config.staleness_limit
+        drops = is_behind or age > self._config.staleness_limit
+        self.dropped["dropped_gradients"] += drops
+        return not drops

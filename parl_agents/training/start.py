@@ -17,6 +17,7 @@ from parl_agents.evaluation import Evaluation
 from parl_agents.families import family_of
 from parl_agents.parts import Parts
 from parl_agents.runs.curve import Curve
+from parl_agents.runs.metrics import require_visualdl
 from parl_agents.seeding import seed_globals
 from parl_agents.training.judge import Judge
 from parl_agents.training.loop import Listener, Loop
@@ -49,6 +50,8 @@ def train(
 
 
 def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> Run:
+    if plan.config.visualdl:
+        require_visualdl()
     curve = cleanup.enter_context(contextlib.closing(Curve()))
     family = family_of(plan.config.FAMILY)
     seed_globals(plan.config.seed)
@@ -93,10 +96,11 @@ def _finish(loop: Loop, plan: Plan, listener: Listener) -> dict[str, Any]:
     learner, judge, agent, played = loop.learner, loop.judge, loop.learner.agent, []
     if not agent.alg.updates and not loop.stop():
         say(f"The run made no update: {learner.why_idle()}.")
-    if plan.config.eval_episodes:
+    if plan.config.eval_episodes and not loop.stop():
         with contextlib.suppress(StoppedError):
             played = judge.verdict(loop.stop.raise_if_made)
             listener.checked(played)
+    loop.source.finish()
     if plan.checkpoint and plan.checkpoint["backend"] not in (None, agent.backend):
         say(f"The run went on {agent.backend}, unlike before, so not bit for bit.")
     verdict = Evaluation.of(played) if played else None
@@ -110,8 +114,8 @@ def _finish(loop: Loop, plan: Plan, listener: Listener) -> dict[str, Any]:
         "solved": judge.reaches(played) if played and judge.target is not None else None,
         "backend": agent.backend,
         **({"actor_restarts": loop.source.restarts} if plan.config.actors else {}),
-        **learner.summary(),
     }
+    summary |= loop.source.summary() | learner.dropped
     if verdict and verdict.win_rate is not None:
         summary["win_rate"] = verdict.win_rate
     return summary

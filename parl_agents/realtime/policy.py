@@ -1,0 +1,63 @@
+"""The copy of the policy that answers live episodes, apart from the weights that are learning."""
+
+import threading
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from parl_agents.acting.dqn import DQNActing
+from parl_agents.acting.policy import PolicyActing
+from parl_agents.acting.solo import SoloActing
+from parl_agents.actors.policies import Publisher, open_policy
+from parl_agents.parts import Parts
+from parl_agents.realtime.steps import Answer, Question
+from parl_agents.seeding import Purpose, generator
+from parl_agents.spaces import Columns
+
+
+class LivePolicy:
+    """It answers one row at a time, so an action does not depend on what other sessions ask."""
+
+    def __init__(self, agent: Any, parts: Parts, explores: bool) -> None:
+        self._agent, self._explores = agent, explores
+        self._kind = PolicyActing if agent.ON_POLICY else DQNActing
+        self._fixed = {name: getattr(agent, name) for name in self._kind.FIXED}
+        # Whether masks come is not known before the first observation, so the graph takes one.
+        masked = msgspec.structs.replace(agent.spaces, masked=not agent.spaces.continuous)
+        actor = self._actor(0)
+        actor.spaces = masked
+        inputs = actor.exploring_inputs(1)
+        example = inputs if explores else {k: v for k, v in inputs.items() if k != "noise"}
+        self._no_mask: Columns = {"mask": example["mask"]} if masked.masked else {}
+        self._publisher = Publisher(agent, parts, {"_policy": example})
+        self._lock = threading.Lock()
+        self._form: Any = None
+        self._version = -1
+        self.refresh()
+
+    def refresh(self, anyway: bool = False) -> None:
+        """In the learner's thread. Acting waits only while the weights are copied."""
+        self._epsilon = self._agent.epsilon
+        if anyway or self._agent.alg.updates != self._version:
+            version, form, weights = self._publisher.snapshot()
+            graphs = self._graphs if form is self._form else open_policy(form)
+            with self._lock:
+                graphs.set_weights(weights)
+                self._graphs: Any = graphs
+                self._form, self._version = form, version
+
+    def decide(self, question: Question) -> Answer:
+        episode = question.episode
+        actor = episode.actor = episode.actor or self._actor(episode.seed)
+        columns: dict[str, np.ndarray] = self._no_mask | question.columns
+        with self._lock:
+            actor._policy, actor.epsilon = self._graphs.functions["_policy"], self._epsilon
+            return Answer(actor.act(columns, question.state, self._explores), self._version)
+
+    def _actor(self, seed: int) -> SoloActing:
+        actor = self._kind()
+        vars(actor).update(self._fixed, steps=0)
+        if self._explores:
+            actor.rng = generator(seed, Purpose.AGENT)
+        return actor

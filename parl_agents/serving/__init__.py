@@ -1,0 +1,1 @@
+"""`parl-agents serve`: a live episode's calls as JSON over HTTP. docs/serving.md lists them."""
