@@ -85,7 +85,7 @@ def compare(
     if all(lacks.values()):
         raise UserError("\n".join(["No run is left to draw:", *lacks.values()]))
     notes += [f"Left out: {lack}" for lack in lacks.values() if lack]
-    groups = group_results({k: v for k, v in found.items() if not lacks[k]}, by_folder)
+    groups = group_results({k: v for k, v in found.items() if not lacks[k]}, by_folder, notes)
     for group in groups:
         drop_repeats(group, metric, notes)
     rows = [_row(group, metric, statistic) for group in groups]

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from parl_agents.plots.comparison import Comparison
@@ -39,7 +40,7 @@ class Drawing:
         columns = min(len(panels), _PANELS_IN_A_ROW)
         rows = math.ceil(len(panels) / columns)
         lines = max(sum(len(_legend_lines(g)) for g in groups) for groups in panels.values())
-        width, height = _PANEL_INCHES[0], _PANEL_INCHES[1] + _LEGEND_LINE_INCHES * (lines + 1)
+        width, height = _PANEL_INCHES[0], _PANEL_INCHES[1] + _LEGEND_LINE_INCHES * (lines + 2)
         self.figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
         for number, (env, groups) in enumerate(panels.items(), start=1):
             self._panel(self.figure.add_subplot(rows, columns, number), env, groups)
@@ -54,6 +55,8 @@ class Drawing:
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if self._x == "steps" else "{x:,g}")
         axes.grid(alpha=0.3)
         entries = [(self._group(axes, group), "\n".join(_legend_lines(group))) for group in groups]
+        if axes.collections:
+            entries.append((Patch(color="grey", alpha=0.2), "95% bootstrap interval over seeds"))
         if any(line.get_linestyle() == "--" for line in axes.lines):
             dashed = Line2D([], [], color="grey", linestyle="--")
             entries.append((dashed, "with the last value of seeds that had stopped at the target"))

@@ -8,6 +8,8 @@ import numpy as np
 
 from parl_agents.plots.results import Result
 
+_MOST_IN_A_LABEL = 3
+
 
 @dataclasses.dataclass
 class Group:
@@ -25,7 +27,7 @@ class Group:
         return self.first.env, self.first.algorithm, self.first.by_pymarl, self.folder
 
 
-def group_results(found: dict[Result, Path], by_folder: bool) -> list[Group]:
+def group_results(found: dict[Result, Path], by_folder: bool, notes: list[str]) -> list[Group]:
     groups: list[Group] = []
     for result, folder in found.items():
         new = Group([result], folder if by_folder else None)
@@ -36,7 +38,7 @@ def group_results(found: dict[Result, Path], by_folder: bool) -> list[Group]:
         else:
             groups.append(new)
     for group in groups:
-        group.label = _label(group, groups)
+        group.label = _label(group, groups, notes)
     envs = [group.first.env for group in groups]
     return sorted(groups, key=lambda group: envs.index(group.first.env))
 
@@ -66,20 +68,38 @@ def _repeats(short: Result, long: Result, metric: str) -> bool:
     return np.array_equal([x[:count], y[:count]], np.array(long.series[name])[:, :count])
 
 
-def _label(group: Group, groups: list[Group]) -> str:
-    settings = group.first.settings
+def _label(group: Group, groups: list[Group], notes: list[str]) -> str:
     siblings = [other.first.settings for other in groups if other.kind == group.kind]
-    names = dict.fromkeys(name for sibling in siblings for name in sibling)
-    differences = [
-        f"{name}={_in_words(settings.get(name))}"
-        for name in names
-        if any(sibling.get(name) != settings.get(name) for sibling in siblings)
-    ]
+    differences = {
+        name: f"{name}={_in_words(group.first.settings.get(name))}"
+        for sibling in siblings
+        for name in sibling
+        if _variety(siblings, [name]) > 1
+    }
+    shown = list(differences)
+    if len(shown) > _MOST_IN_A_LABEL:  # Then just enough to tell the groups apart.
+        shown = []
+        while _variety(siblings, shown) < _variety(siblings, list(differences)):
+            shown.append(max(differences, key=lambda name: _variety(siblings, [*shown, name])))
+    label = " ".join([_head(group, groups), *(differences[name] for name in shown)])
+    if others := [words for name, words in differences.items() if name not in shown]:
+        label += " ..."
+        notes.append(f"{label} {' '.join(others)}")
+    return label
+
+
+def _variety(siblings: list[dict[str, Any]], names: list[str]) -> int:
+    """How many kinds these settings divide the groups into."""
+    values = [[sibling.get(name) for name in names] for sibling in siblings]
+    return len({values.index(one) for one in values})
+
+
+def _head(group: Group, groups: list[Group]) -> str:
     head = group.first.algorithm + " (PyMARL)" * group.first.by_pymarl
-    if group.folder:
-        namesakes = {g.folder for g in groups if g.folder and g.folder.name == group.folder.name}
-        head = f"{group.folder if len(namesakes) > 1 else group.folder.resolve().name}: {head}"
-    return " ".join([head, *differences])
+    if not group.folder:
+        return head
+    namesakes = {g.folder for g in groups if g.folder and g.folder.name == group.folder.name}
+    return f"{group.folder if len(namesakes) > 1 else group.folder.resolve().name}: {head}"
 
 
 def _in_words(value: Any) -> str:

@@ -98,7 +98,7 @@ def _read_ours(path: Path) -> Result:
         series[name] = Series.of([*x, summary.get("steps", 0)], [*y, _number(summary.get(key))])
     # A run ends with its last episode, a little past its total, and each seed at another step.
     series = {k: Series.of(np.minimum(x, config.steps), y) for k, (x, y) in series.items()}
-    ignored = {"seed", "visualdl", *config.RESUMABLE}
+    ignored = {"seed", *config.RESUMABLE}
     was_judged = summary.get("eval_return") is not None  # An interrupted run is not.
     return Result(
         path,
@@ -115,6 +115,8 @@ def _read_ours(path: Path) -> Result:
 
 def _read_pymarl(path: Path) -> Result:
     config = _read_json(path / "config.json")
+    if config.get("checkpoint_path") and (config.get("evaluate") or config.get("save_replay")):
+        raise UserError(f"{path} only tested a saved model, so it has no curve.")
     settings = _flat(config, _NOT_LEARNING_IN_PYMARL)
     env = str(settings.get("env_args.key") or settings.get("env", "?"))
     if "env_args.map_name" in settings:

@@ -43,7 +43,9 @@ def _installed_family(character: str) -> str | None:
         with contextlib.suppress(OSError, RuntimeError, ValueError):
             if _has(font, character):
                 family = _register(font)
-                if _has(font_manager.findfont(font_manager.FontProperties([family])), character):
+                if _has(
+                    font_manager.findfont(font_manager.FontProperties(family=[family])), character
+                ):
                     return family
     return None
 

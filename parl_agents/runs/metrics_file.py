@@ -1,6 +1,7 @@
 """Reads metrics.csv, also after a spreadsheet has saved it in its own way."""
 
 import csv
+import itertools
 import math
 import re
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parl_agents.errors import UserError
+from parl_agents.settings.values import canonical_name
 
 _Line = tuple[int, list[str]]  # Its number in the file, and its cells.
 _MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
@@ -17,6 +19,9 @@ _GAPS = {"", "-", "na", "n/a", "#n/a", "null", "none"}
 def read_metrics(path: Path) -> dict[str, np.ndarray]:
     """Each column in the order of `steps`, with NaN for a gap."""
     names, lines = _split(path)
+    # A column of someone's remarks has words and no number.
+    columns = itertools.zip_longest(names, *(cells for _, cells in lines), fillvalue="")
+    names = ["" if name != "steps" and _are_words(cells) else name for name, *cells in columns]
     marks = _decimal_marks(lines)
     table = np.full((len(lines), len(names)), np.nan)
     for row, (number, cells) in zip(table, lines, strict=True):
@@ -41,7 +46,7 @@ def _split(path: Path) -> tuple[list[str], list[_Line]]:
     lines = (content.unicode_markup or "").splitlines()
     for start, line in enumerate(lines):
         for separator in ",;\t|":
-            names = [cell.lower() for cell in _cells(line, separator)]
+            names = [canonical_name(cell.replace(" ", "_")) for cell in _cells(line, separator)]
             if "steps" in names and len(names) > 1:
                 below = [(i + 1, _cells(lines[i], separator)) for i in range(start + 1, len(lines))]
                 for number, cells in below:
@@ -55,8 +60,15 @@ def _split(path: Path) -> tuple[list[str], list[_Line]]:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        cells = [line]
     return [cell.strip() for cell in cells]
+
+
+def _are_words(cells: list[str]) -> bool:
+    return any(cells) and not any(re.fullmatch(r"\W*\d[\d\W_eE]*", cell) for cell in cells)
 
 
 def _decimal_marks(lines: list[_Line]) -> set[str]:

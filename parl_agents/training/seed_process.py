@@ -6,7 +6,6 @@ The pipe is taken by the one long call, so steps, messages and a stop pass throu
 import contextlib
 import dataclasses
 import signal
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -70,7 +69,6 @@ class Trainer(Listener):
     shows_progress = True
 
     def __init__(self) -> None:
-        self._loop: Loop | None = None
         self._ended = threading.Event()
 
     def __call__(self, message: tuple[bytes, Path]) -> dict[str, Any] | None:
@@ -79,9 +77,6 @@ class Trainer(Listener):
         with contextlib.suppress(SystemExit, KeyboardInterrupt), contextlib.ExitStack() as cleanup:
             messages = self._mailbox.messages.open("a", 1, "utf-8", "backslashreplace")
             cleanup.enter_context(contextlib.redirect_stderr(cleanup.enter_context(messages)))
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Until the loop listens itself.
-            cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)
-            threading.Thread(target=self._watch, daemon=True).start()
             cleanup.callback(self._ended.set)
             plan = unpack(packed)
             if plan.resumes:
@@ -91,17 +86,16 @@ class Trainer(Listener):
         return None
 
     def started(self, loop: Loop) -> None:
-        self._loop = loop
-        self._report()
+        self._exchange(loop)
+        threading.Thread(target=self._watch, args=(loop,), daemon=True).start()
 
-    def _report(self) -> None:
-        if self._loop:
-            with contextlib.suppress(OSError):
-                self._mailbox.steps.write_bytes(b"%d" % self._loop.learner.steps)
-
-    def _watch(self) -> None:
+    def _watch(self, loop: Loop) -> None:
         while not self._ended.wait(POLL_SECONDS):
-            self._report()
-            if self._mailbox.stop.exists():
-                signal.raise_signal(signal.SIGTERM)  # On Windows no other process can send it.
-                return
+            self._exchange(loop)
+
+    def _exchange(self, loop: Loop) -> None:
+        """A real signal cannot be sent on Windows, and would kill a process that loads Paddle."""
+        with contextlib.suppress(OSError):
+            self._mailbox.steps.write_bytes(b"%d" % loop.learner.steps)
+        if self._mailbox.stop.exists():
+            loop.stop.signal = signal.SIGTERM

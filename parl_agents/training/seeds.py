@@ -157,11 +157,9 @@ class _Batch:
         try:
             summary = process.outcome.result()
         except (ChildRaisedError, ChildLostError) as error:
-            if self.stop() and not process.has_begun():
-                return
             if isinstance(error, ChildLostError):
                 self._fail(seed, f"Its process {error}.")
-            elif not self.has_begun:
+            elif not self.has_begun and not self.stop():
                 raise (error.user_error or error) from None
             elif error.user_error:
                 self._fail(seed, str(error.user_error), line=0)
