@@ -15,6 +15,7 @@ from parl_agents.console import say
 from parl_agents.errors import HaltError, StoppedError
 from parl_agents.evaluation import Evaluation
 from parl_agents.experience import Episode
+from parl_agents.runs.census import Census
 from parl_agents.runs.folder import RunFolder
 from parl_agents.runs.metrics import Metrics
 from parl_agents.runs.state_file import DamagedFileError, read_state, write_state
@@ -61,6 +62,7 @@ class Loop:
     ) -> None:
         self.metrics = Metrics(folder.path, config.visualdl)
         self.stop = StopRequest()
+        self._census = Census()
         self.learner = learner
         self.judge = judge
         self._config = config
@@ -97,6 +99,7 @@ class Loop:
                 self._review(progress)  # A stop may have cut the last one short.
                 while learner.steps < config.steps and not self._solved and not self.stop():
                     chunk = self.source.collect(self._steps_until_event(), self.stop)
+                    self._census.observe(chunk)
                     learner.observe(chunk)
                     self._unlogged += chunk.episodes
                     self._last_returns.extend(map(self.judge.score, chunk.episodes))
@@ -122,6 +125,7 @@ class Loop:
             "learner": self.learner,
             "source": self.source,
             "metrics": self.metrics,
+            "census": self._census,
         }
         state = {name: part.state_dict() for name, part in parts.items()} | {"loop": loop}
         return self._policy_state() | state
@@ -130,6 +134,7 @@ class Loop:
         self.learner.agent.load_state_dict(state["agent"])
         self.learner.load_state_dict(state["learner"])
         self.metrics.load_state_dict(state["metrics"])
+        self._census.load_state_dict(state.get("census", {}))  # Early checkpoints have none.
         self._reviewed_steps = state["loop"]["reviewed_steps"]
         self._unlogged = [Episode(*fields) for fields in state["loop"]["unlogged"]]
         self._last_returns.extend(state["loop"]["last_returns"])

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from parl_agents.console import say
+from parl_agents.diagnosis import diagnose
 from parl_agents.errors import (
     HaltError,
     NonFiniteError,
@@ -87,6 +88,10 @@ def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> 
     if loop.stop():
         say(f"Stopped and saved at step {learner.steps:,}. To go on:\n  {plan.resume_command()}")
         raise loop.stop.as_exception()
+    if not (config.quiet or summary["solved"]):
+        diagnosis = diagnose(folder.path)
+        if diagnosis.findings or summary["solved"] is False:
+            say(diagnosis.in_short())
     family.hand_over(learner.agent)
     return Run(learner.agent, config, folder.path, summary)
 
