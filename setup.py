@@ -13,6 +13,7 @@ from setuptools import find_packages, setup
 PADDLE_CPU = "paddlepaddle==3.3.*"
 
 DEPENDENCIES = [
+    "anyascii>=0.3",
     "beautifulsoup4>=4.12",
     "cloudpickle>=3",
     "filelock>=3.12",
@@ -24,6 +25,7 @@ DEPENDENCIES = [
     "onnx>=1.17",
     "onnxruntime>=1.20",
     "pillow>=10",
+    "prettytable>=3.12",
     "psutil>=5.9",
     "ruamel.yaml>=0.18",
     "safetensors>=0.4",
@@ -45,6 +47,7 @@ EXTRAS = {
     "render": [PYGAME],
     "serve": ["aiohttp>=3.10"],
     "teams": ["lbforaging>=2", "mpe2", "pettingzoo>=1.24"],
+    "visualdl": ["visualdl>=2.5"],
 }
 
 # Top-level folders that install inside the package, where they collide with nobody's own.

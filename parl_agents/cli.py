@@ -136,6 +136,7 @@ def _add_training_flags(parser: argparse.ArgumentParser, algorithm: str) -> None
     """The flags of a built-in algorithm, or else those of all."""
     parser.add_argument("family", metavar="ALGORITHM", help=f"{', '.join(SCHEMAS)}, FILE.py:Class")
     parser.add_argument("--seeds", metavar="0,1,2", help="train each of these, across the cores")
+    parser.add_argument("--at-once", metavar="N", help="with --seeds: how many at a time")
     add_run_settings(parser, [SCHEMAS[algorithm]] if algorithm in SCHEMAS else [*SCHEMAS.values()])
 
 
@@ -169,6 +170,8 @@ def _train(family: str, **options: Any) -> None:
     algorithm = settings.pop("algorithm", family)
     if "seeds" in settings:
         parl_agents.train_seeds(algorithm, **settings)
+    elif "at_once" in settings:
+        raise UserError("--at-once does nothing without --seeds. Drop it.")
     else:
         tell_outcome(parl_agents.train(algorithm, **settings))
 
