@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import importlib
+import json
 import re
 import shutil
 import signal
@@ -11,7 +12,8 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from conftest import COMPILED, ROOT, metrics, quick_train
+from conftest import COMPILED, ROOT, TASKS, flags, metrics, quick_train
+from policy_tasks import PINNED
 
 import parl_agents as pa
 from parl_agents import parl_seam, user_code
@@ -87,6 +89,17 @@ def test_own_code_and_maps_reach_workers_that_cannot_see_them(cluster):
     assert not [copy for host in cluster.workers for copy in host.home.rglob("rules.py")]
     logs = "".join((host.home / "xparl.log").read_text() for host in cluster.workers)
     assert logs.count("The environment is closed.") == 4
+
+
+def test_a3cs_workers_learn_on_the_cluster(cluster):
+    settings = PINNED["a3c"] | {"actors": 6, "actor_processes": 2, "steps": 3200, "lr": 3e-3}
+    words = ["--env", f"{TASKS}:Guess", "--cluster", cluster.address, "--out", "a3c"]
+    result = cluster.run([sys.executable, ROOT / "train" / "a3c.py", *words, *flags(settings)])
+    assert result.returncode == 0, result.stderr
+    summary = json.loads((cluster.folder / "a3c" / "summary.json").read_bytes())
+    assert (summary["eval_return"], summary["actor_restarts"]) == (1, 0)
+    assert summary["updates"] + summary["dropped_gradients"] == summary["steps"] / 16
+    assert not any(host.actors() for host in cluster.workers)
 
 
 def test_unlike_versions_are_refused_with_the_fix(cluster):

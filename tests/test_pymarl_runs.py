@@ -235,3 +235,65 @@ def test_one_of_our_runs_with_actors_is_continued_with_its_episodes(capsys):
     words += " rnn_hidden_dim=8 test_nepisode=1 env_args.replay_prefix=x"
     assert pa.pymarl.main(words.split()).summary["steps"] >= 200
     assert "left out" not in capsys.readouterr().err
+
+
+PPO = "seed=1 rnn_hidden_dim=8 test_nepisode=3 use_cuda=False batch_size_run=2 minibatch_size=64"
+
+
+def ppo(items, config="mappo"):
+    words = f"--config={config} --env-config=battle with {PPO} epochs=2 {items}"
+    return pa.pymarl.main(words.split())
+
+
+@pytest.mark.parametrize(("config", "items"), [("mappo", ""), ("ippo", "use_rnn=True")])
+def test_ppo_saves_goes_on_evaluates_and_replays(config, items):
+    items += " test_interval=100 log_interval=50 learner_log_interval=50 runner_log_interval=50"
+    whole = ppo(f"{items} t_max=300 local_results_path=whole", config)
+    run = ppo(f"{items} t_max=150 save_model=True save_model_interval=60", config)
+    assert (run.agent.alg.NAME, run.agent.alg.batch_size) == (config, 64)
+    assert {"loss", "entropy", "approx_kl", "test_battle_won_mean"} <= recorded("info").keys()
+    assert "epsilon" not in recorded("info")
+    (models,) = Path("results/models").iterdir()
+    for step in (0, 60):
+        continued = ppo(f"{items} t_max=300 checkpoint_path={models} load_step={step}", config)
+        assert same(state_of(continued.path)["agent"], state_of(whole.path)["agent"])
+    result = ppo(f"{items} checkpoint_path={models} save_replay=True", config)
+    assert result == pa.evaluate(run.path, episodes=3, seed=1)
+    assert len(list(Path("results/replays").glob("*.html"))) == 1
+    with pytest.raises(UserError, match=f"a model of {config}"):
+        ppo(f"checkpoint_path={models}", "ippo" if config == "mappo" else "mappo")
+
+
+def test_ppo_goes_on_with_changed_keys_and_from_one_of_our_runs():
+    settings = {"hidden": [8, 8], "critic_hidden": [8, 8], "num_envs": 3, "recurrent": False}
+    settings |= {"obs_last_action": False, "eval_episodes": 0, "quiet": True}
+    pa.train("mappo", "battle/3m", steps=50, out="ours", **settings)
+    keys = "t_max=200 lr=0.003 eps_clip=0.11 entropy_coef=0.07 gamma=0.8 gae_lambda=0.3"
+    alg = ppo(f"checkpoint_path=ours {keys}").agent.alg
+    found = alg.lr, alg.clip, alg.entropy_weight, alg.gamma, alg.gae_lambda, alg.epochs
+    assert (*found, alg.batch_size) == (0.003, 0.11, 0.07, 0.8, 0.3, 2, 64)
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        ("epsilon_finish=0.2", "epsilon_finish=0.2 does nothing with mappo"),
+        ("target_update_interval=7", "does nothing with mappo"),
+        ("buffer_size=5000", "minibatch_size"),
+        ("td_lambda=0.3", "does nothing with mappo"),
+        ("critic_lr=0.3", "does nothing with mappo"),
+        ("mixer=qmix", "does not go with"),
+        ("critic_type=coma_critic", "needs critic_type=ac_critic or cv_critic"),
+        ("action_selector=epsilon_greedy", "soft_policies"),
+        ("common_reward=False", "only the team's reward"),
+    ],
+)
+def test_ppo_refuses_keys_that_it_would_not_follow(items, message):
+    with pytest.raises(UserError, match=message):
+        ppo(f"t_max=10 {items}")
+
+
+@pytest.mark.parametrize("item", ["epochs=3", "eps_clip=0.1", "minibatch_size=9", "entropy_coef=1"])
+def test_ppos_keys_are_refused_elsewhere(item):
+    with pytest.raises(UserError, match=item.partition("=")[0]):
+        marl(f"t_max=10 {item}")
