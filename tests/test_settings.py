@@ -8,6 +8,7 @@ from conftest import ROOT, TASKS, metrics, quick_train, same
 
 import parl_agents as pa
 from parl_agents.settings.algorithms import SCHEMAS
+from parl_agents.settings.policy_schema import PolicyConfig
 from parl_agents.settings.resolve import SettingsFile, resolve, user_settings
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.settings.values import settings_of
@@ -160,10 +161,19 @@ def test_a_runs_own_config_repeats_it(settings):
 @pytest.mark.parametrize("algorithm", SCHEMAS)
 def test_the_reference_lists_every_setting_with_its_default(algorithm):
     page = (ROOT / "docs" / "settings.md").read_text("utf-8")
-    listed, family = {}, "The DQN family" if algorithm == "dqn" else "Teams"
+    schema, listed = SCHEMAS[algorithm], {}
+    learns_on_policy, is_team = issubclass(schema, PolicyConfig), schema.FAMILY == "teams"
+    applies = {
+        "Every run": True,
+        "One agent": not is_team,
+        "Actor-critics": learns_on_policy,
+        "PPO": "ppo" in algorithm,
+        "Teams that learn from a buffer": is_team and not learns_on_policy,
+    }
     for title, _, table in (section.partition("\n") for section in re.split("\n#+ ", page)):
-        if title in ("Every run", family) or algorithm.upper() in re.findall(r"\w+", title):
+        if applies.get(title, algorithm.upper() in re.findall(r"\w+", title)):
             listed |= re.findall(r"^\| `(\w+)` \| `(.*?)` \|", table, re.MULTILINE)
+    listed = {name: value for name, value in listed.items() if name not in schema.WITHOUT}
     settings = settings_of(SCHEMAS[algorithm])
     assert listed | {"algorithm": algorithm} == {k: str(v.default) for k, v in settings.items()}
 
