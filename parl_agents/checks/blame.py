@@ -69,8 +69,7 @@ def _fitting_values(env: ProbeEnv, values: np.ndarray | None) -> tuple[Cause, ..
     if np.ptp(values) < _FLAT_SHARE * np.ptp(right):
         return Cause.BROADCAST, Cause.NOT_CLEARED
     others = [cause for cause in suspects if cause is not Cause.BROADCAST]
-    has_moved = abs(values.mean() - right.mean()) < np.ptp(right) / 2
-    return tuple(sorted(others, key=lambda cause: has_moved and cause is Cause.NOT_APPLIED))
+    return tuple(sorted(others, key=lambda cause: cause is Cause.NOT_APPLIED))
 
 
 def _right_values(env: ProbeEnv) -> np.ndarray:  # [choices, A]

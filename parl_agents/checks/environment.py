@@ -5,7 +5,6 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -17,11 +16,16 @@ from parl_agents.checks.report import Result, paragraph
 from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.seeding import Purpose, Seeds, borrowed_globals
+from parl_agents.spaces import Columns, Leaf
 
 _INTERFACE = Result("interface", "Do reset() and step() return what they should?")
 _SPACES = Result("spaces", "Do the observations stay within their space?")
 _SEEDING = Result("seeding", "Does one seed give one episode?")
 _ENDS = Result("ends", "Are time limits told from true ends?")
+_TEAM = (
+    "{} has a team of agents, and check takes one agent's environment. A team's is checked when a "
+    "run starts: parl-agents train qmix --env ..."
+)
 _REPLAYED_EPISODES = 10
 _LEAST_ALIKE_EPISODES, _SHORTEST_LIMIT = 4, 5
 
@@ -53,6 +57,8 @@ class _NoEnvironmentError(UserError):
 
 
 def _require_single_agent(maker: EnvMaker) -> None:
+    if isinstance(maker.env, str) and maker.env.startswith(("battle/", "sc2/", "game/")):
+        raise _NoEnvironmentError(_TEAM.format(maker.env))
     try:
         env = maker.bare()
     except UserError as error:
@@ -60,13 +66,10 @@ def _require_single_agent(maker: EnvMaker) -> None:
     if not maker.is_instance and hasattr(env, "close"):
         env.close()
     if hasattr(env, "possible_agents") or hasattr(env, "get_env_info"):
-        raise _NoEnvironmentError(
-            f"{type(env).__name__} has a team of agents, and check takes one agent's environment. "
-            "A team's is checked when a run starts: parl-agents train qmix --env ..."
-        )
+        raise _NoEnvironmentError(_TEAM.format(type(env).__name__))
     if not hasattr(env, "step") and not hasattr(env, "reset"):
         raise _NoEnvironmentError(
-            f"A function with no parameters should make an environment, but this one returned a "
+            "A function with no parameters should make an environment, but this one returned a "
             f"{type(env).__name__}. For an agent, write make_agent(env, gamma); for a training "
             "program, train(env, steps, gamma)."
         )
@@ -147,8 +150,11 @@ def _causes_of_difference(maker: EnvMaker, episode: Played) -> tuple[Cause, ...]
 def _ends(envs: EnvGroup, episodes: list[Played]) -> Result:
     finished = [played for played in episodes if played.ended]
     if not finished:
-        note = f"No episode ended in {episodes[0].length:,} random steps. If none ever does, set a "
-        return dataclasses.replace(_ENDS, note=note + "time limit; or else raise --steps.")
+        return dataclasses.replace(
+            _ENDS,
+            note=f"No episode ended in {episodes[0].length:,} random steps. If none ever does, set "
+            "a time limit; or else raise --steps.",
+        )
     lengths = collections.Counter(played.length for played in episodes)
     limit = max(lengths)
     longest = [played for played in finished if played.length == limit]
@@ -179,7 +185,7 @@ def _shows_the_end(envs: EnvGroup, episodes: list[Played]) -> bool:
     return bool((gaps > 0).any())
 
 
-def _features(leaf: Any, rows: list[dict[str, np.ndarray]]) -> np.ndarray:
+def _features(leaf: Leaf, rows: list[Columns]) -> np.ndarray:
     """A discrete value stands as it is, and one-hot too."""
     values = np.array([row[leaf.name].ravel() for row in rows], float)
     one_hots = [column[:, None] == np.unique(column) for column in values.T] if leaf.sizes else []

@@ -1,16 +1,21 @@
 """Runs a user's code apart from our command line and output, and shows its errors as its own."""
 
 import contextlib
+import functools
+import importlib
+import os
 import sys
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
 import parl_agents
 
 ITS_ERRORS = (Exception, SystemExit)
-_OUR_FOLDERS = (str(Path(parl_agents.__file__).parent), "<frozen importlib")
+_OUR_FILES = (
+    *(os.path.join(package.__path__[0], "") for package in (parl_agents, importlib)),
+    *(functools.__file__, "<frozen importlib"),  # With importlib, the way into a user's file.
+)
 
 
 class _Muted:
@@ -42,7 +47,7 @@ def hosting(verbose: bool) -> Iterator[None]:
 
 def their_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    return [frame for frame in frames if not frame.filename.startswith(_OUR_FOLDERS)]
+    return [frame for frame in frames if not frame.filename.startswith(_OUR_FILES)]
 
 
 def their_traceback(error: BaseException) -> str:
