@@ -32,13 +32,15 @@ def test_it_learns_actions_that_start_below_zero(algorithm, compile):
 
 @pytest.mark.parametrize("algorithm", ["a2c", "ppo"])
 def test_a_recurrent_policy_remembers_a_cue(algorithm):
-    settings = {"steps": 12_000, "num_envs": 8, "entropy_weight": 0.02, "eval_episodes": 60}
-    settings |= {"rollout_steps": 16, "batch_size": 64} if algorithm == "ppo" else {}
-    settings.setdefault("rollout_steps", 8)
+    settings = {"steps": 12_000, "num_envs": 8, "eval_episodes": 60} | {
+        "a2c": {"rollout_steps": 8, "entropy_weight": 0.02},
+        "ppo": {"rollout_steps": 16, "entropy_weight": 0.05, "batch_size": 64, "lr": 4e-3},
+    }[algorithm]
     run = train(algorithm, Cue, recurrent=True, sequence_length=8, **settings)
     assert run.summary["eval_return"] == 1
 
 
+@pytest.mark.slow
 def test_stacked_frames_reach_back_to_a_cue():
     run = train("a2c", Cue, frame_stack=6, steps=6000, num_envs=8, rollout_steps=8)
     assert pa.evaluate(pa.load(run.path), Cue, episodes=40, seed=1).mean_return == 1

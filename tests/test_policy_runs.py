@@ -1,7 +1,9 @@
 """The actor-critics' runs: resuming, starting from another, evaluating and exporting."""
 
 import json
+import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import paddle
@@ -52,7 +54,13 @@ def state_of(run):
         ("ppo", Menu, {"compile": False}, 192),
         ("ppo", Drift, NORMALISED | SCHEDULES | ACTORS, 200),
         ("mappo", "battle/3m", NORMALISED | SCHEDULES | {"num_envs": 2}, 200),
-        ("ippo", TeamCue, RECURRENT | ACTORS | {"common_reward": False}, 202),
+        pytest.param(
+            "ippo",
+            TeamCue,
+            RECURRENT | ACTORS | {"common_reward": False},
+            202,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["continuous", "recurrent", "eager", "actors", "team", "team with actors"],
 )
@@ -181,3 +189,12 @@ def test_each_agent_of_a_team_can_run_the_export_alone(format, load):
         seen = {name: slot[name][2:].copy() for name in ("obs", "mask")}
         action, _, memory = policy(seen | {"agent_id": np.array([2]), "memory": memory})
         assert action == agent.predict(slot["obs"], slot["mask"])[2]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir()))
+def test_stored_runs_open_act_and_resume(name):
+    shutil.copytree(STORED / name, "run")
+    expected, agent = json.loads(Path("run/expected.json").read_bytes()), pa.load("run")
+    outputs = agent._policy(agent.example_inputs(2) | {"obs": np.float32(expected["obs"])})
+    np.testing.assert_allclose(outputs[expected["output"]], expected["values"], atol=1e-5)
+    assert pa.train(resume="run", steps=80).summary["updates"] == expected["updates_at_80"]

@@ -42,6 +42,7 @@ def test_recurrent_workers_learn_to_remember():
     assert run.summary["eval_return"] == 1
 
 
+@pytest.mark.slow
 def test_a_time_limit_bootstraps_in_the_workers():
     settled = {"steps": 8000, "lr": 0.02, "lr_end": 5e-4, "lr_decay_steps": 8000}
     run = train("a3c", PaysOne, normalize_rewards=True, **settled)

@@ -245,7 +245,10 @@ def ppo(items, config="mappo"):
     return pa.pymarl.main(words.split())
 
 
-@pytest.mark.parametrize(("config", "items"), [("mappo", ""), ("ippo", "use_rnn=True")])
+@pytest.mark.parametrize(
+    ("config", "items"),
+    [("mappo", ""), pytest.param("ippo", "use_rnn=True", marks=pytest.mark.slow)],
+)
 def test_ppo_saves_goes_on_evaluates_and_replays(config, items):
     items += " test_interval=100 log_interval=50 learner_log_interval=50 runner_log_interval=50"
     whole = ppo(f"{items} t_max=300 local_results_path=whole", config)
