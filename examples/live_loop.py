@@ -22,6 +22,8 @@ def control(_: int) -> None:
 
 
 spaces = gymnasium.make("CartPole-v1").observation_space, 2
-with pa.live("ppo", *spaces, sessions=4, steps=30_000) as agent, ThreadPoolExecutor(4) as threads:
+# A simulator can wait for the learner. For a system that cannot, leave the clock out.
+agent = pa.live("ppo", *spaces, sessions=4, clock="virtual", steps=30_000, eval_episodes=0)
+with ThreadPoolExecutor(4) as threads, agent:
     list(threads.map(control, range(4)))
 print(pa.evaluate(agent.result().agent, "CartPole-v1", episodes=20).mean_return)

@@ -16,17 +16,25 @@ _INTERFACE = ("observation_space", "action_space", "reset", "step")
 
 
 def adapt(env: Any) -> gymnasium.Env[Any, Any]:
+    kind = type(env).__name__
     if hasattr(env, "single_action_space") or hasattr(env, "step_async"):
         raise UserError(
-            f"{type(env).__name__} is a vector environment. Pass one environment's id, class or "
+            f"{kind} is a vector environment. Pass one environment's id, class or "
             "factory, and set num_envs for the number of copies."
         )
     if hasattr(env, "possible_agents") or hasattr(env, "get_env_info"):
-        raise UserError(f"{type(env).__name__} has a team of agents. Use: parl-agents train qmix")
+        raise UserError(f"{kind} has a team of agents. Use: parl-agents train qmix")
+    if hasattr(env, "send_action") and not hasattr(env, "step"):
+        raise UserError(
+            f"{kind} does not say what its actions are. Pass it as "
+            f"parl_agents.Polled({kind}, action_space=N)."
+        )
+    if hasattr(env, "play") and not hasattr(env, "step"):
+        raise UserError(f"{kind} is a live source. Pass its class or, to train, set sessions.")
     if missing := [name for name in _INTERFACE if getattr(env, name, None) is None]:
         raise UserError(
             f"Expected an environment with {', '.join(_INTERFACE)}, but got a "
-            f"{type(env).__name__} with no {' and no '.join(missing)}."
+            f"{kind} with no {' and no '.join(missing)}."
         )
     if "gym" in sys.modules:
         repair_gym()

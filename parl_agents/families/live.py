@@ -1,6 +1,7 @@
 """Puts a single agent's learner together with live sessions."""
 
 import contextlib
+import dataclasses
 import datetime as dt
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,13 +14,12 @@ from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.families import Assembly, solo
-from parl_agents.parts import Parts
 from parl_agents.realtime.clock import Rules, VirtualClock, WallClock
 from parl_agents.realtime.feed import LiveFeed, prompt_threads
 from parl_agents.realtime.hub import POLL_SECONDS, Hub
 from parl_agents.realtime.making import SourceMaker
 from parl_agents.realtime.own_loop import OwnLoop
-from parl_agents.realtime.policy import LivePolicy
+from parl_agents.realtime.policy import RestingPolicy
 from parl_agents.realtime.reading import Reader, action_space_of, spaces_of, unstacked
 from parl_agents.realtime.sessions import Sessions, ThreadedSessions, VirtualSessions
 from parl_agents.realtime.sources import Clocked, LiveSource
@@ -40,9 +40,9 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     new_source = cleanup.enter_context(contextlib.closing(SourceMaker(maker, rules, clock)))
     source, start = new_source.first, plan.start()
     is_simulated = isinstance(source, Clocked) and not clock.is_real
-    if isinstance(source, Clocked) and maker.is_instance and config.sessions > 1:
-        raise UserError("One environment object cannot be several sessions. Pass its class.")
-    reader = Reader(_frames(source, start, config), source.action_space, config.frame_stack)
+    if new_source.is_one_object and config.sessions > 1 and not isinstance(source, OwnLoop):
+        raise UserError("One object cannot be several sessions. Pass its class or a factory.")
+    reader = _reader(source, msgspec.convert(start["spaces"], Spaces) if start else None, config)
     rollout = getattr(config, "rollout_steps", _SEGMENT_STEPS)
     segment = rollout if base_of(config) == "a3c" else min(rollout, _SEGMENT_STEPS)
     hub = Hub(reader, rules, clock, config.sessions, config.seed, segment)
@@ -57,8 +57,7 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
         sessions.prepare()
     if reader.frames is None:
         _await_first_observation(hub, sessions, config)
-    if rules.allowed:
-        hub.default_action  # noqa: B018 (it is checked now)
+    hub.check_default_action()
     solo.check_spaces(config, reader.spaces, start)
     learner, device = solo.build_learner(plan, reader.spaces, start, cleanup)
     agent: Any = learner.agent
@@ -66,7 +65,7 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     if clock.is_real and not (sessions and sessions.is_started):
         solo.warm_up(agent)
     backlog = max(rollout * config.sessions, getattr(config, "train_every_steps", 0))
-    feed = LiveFeed(hub, sessions, agent, plan.parts, backlog)
+    feed = LiveFeed(hub, sessions, learner, plan.parts, backlog)
     feed.reward_threshold = getattr(source, "reward_threshold", None)
     if isinstance(source, OwnLoop):
         feed.on_live = lambda: source.hub.set_result(hub)
@@ -88,14 +87,19 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
 def evaluate(agent: Any, maker: EnvMaker, seeds: Sequence[int]) -> list[Episode]:
     """Greedy episodes of a live source, in as many sessions as the agent's run had."""
     config, clock = agent.config or RunConfig(), WallClock()
-    rules, stack = Rules.of(config), config.frame_stack
-    reader = Reader(unstacked(agent.spaces, stack), None, stack)
-    hub = Hub(reader, rules, clock, min(max(1, config.sessions), len(seeds)))
+    if agent.spaces is None:
+        raise UserError("An agent that was built by hand needs an environment. Pass a LiveEnv.")
+    rules = dataclasses.replace(Rules.of(config), delay=0.0, jitter=0.0)
     with contextlib.ExitStack() as cleanup:
-        sessions = ThreadedSessions(hub, SourceMaker(maker, rules, clock))
+        new_source = cleanup.enter_context(contextlib.closing(SourceMaker(maker, rules, clock)))
+        reader = _reader(new_source.first, agent.spaces, config)
+        solo.require_same_spaces(agent.spaces, reader.spaces)
+        count = 1 if new_source.is_one_object else min(max(1, config.sessions), len(seeds))
+        hub = Hub(reader, rules, clock, count)
+        sessions = ThreadedSessions(hub, new_source)
         cleanup.callback(sessions.close)
         sessions.prepare()
-        hub.answer_with(LivePolicy(agent, Parts(), explores=False).decide)
+        hub.answer_with(RestingPolicy(agent).decide)
         hub.begin_exam(list(seeds))
         hub.steps_needed = 0
         sessions.start()
@@ -112,14 +116,16 @@ def _with_sessions(plan: "Plan") -> RunConfig:
     for name in sorted(plan.chosen & {"actors", "num_envs"}):
         raise UserError(f"A live source runs in sessions. Set sessions in place of {name}.")
     episodes = config.eval_episodes if "eval_episodes" in plan.chosen else 0
-    return msgspec.structs.replace(config, sessions=1, actors=0, eval_episodes=episodes)
+    return msgspec.structs.replace(config, sessions=1, actors=0, num_envs=1, eval_episodes=episodes)
 
 
-def _frames(source: LiveSource, start: dict[str, Any] | None, config: RunConfig) -> Spaces | None:
+def _reader(source: LiveSource, trained: Spaces | None, config: RunConfig) -> Reader:
+    stored = unstacked(trained, config.frame_stack) if trained else None
+    return Reader(_frames(source, stored), source.action_space, config.frame_stack)
+
+
+def _frames(source: LiveSource, stored: Spaces | None) -> Spaces | None:
     """One frame's spaces, as declared or else as stored. None leaves them to the first episode."""
-    stored = (
-        unstacked(msgspec.convert(start["spaces"], Spaces), config.frame_stack) if start else None
-    )
     if source.observation_space is not None and source.action_space is not None:
         declared = spaces_of(source.observation_space, source.action_space)
         return msgspec.structs.replace(declared, masked=bool(stored and stored.masked))

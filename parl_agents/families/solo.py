@@ -85,7 +85,7 @@ def check_spaces(config: RunConfig, spaces: Spaces, start: dict[str, Any] | None
     """`start` is the stored state that the run begins with."""
     _family(config).require_suitable(spaces)
     if start:
-        _require_same_spaces(msgspec.convert(start["spaces"], Spaces), spaces)
+        require_same_spaces(msgspec.convert(start["spaces"], Spaces), spaces)
 
 
 def build_learner(
@@ -110,9 +110,9 @@ def build_learner(
     cleanup.enter_context(on_ranks(agent, build_agent, parts))
     if start and not plan.checkpoint:
         agent.start_from(start["agent"])
-    return family.learner(
-        agent, is_new=not (plan.checkpoint or config.sessions)
-    ), f"{device} ({reason})"
+    # Whether live observations have masks is not yet known, so their replay is laid out later.
+    learner = family.learner(agent, is_new=not (plan.checkpoint or config.sessions))
+    return learner, f"{device} ({reason})"
 
 
 def load_paddle(config: RunConfig) -> None:
@@ -139,9 +139,11 @@ def evaluate(
     if is_live(env):
         from parl_agents.families import live
 
+        if gif:
+            raise UserError("A live source has no pictures to record. Drop gif.")
         return live.evaluate(agent, maker, seeds)
     with contextlib.closing(evaluation_envs(maker, len(seeds))) as envs:
-        _require_same_spaces(agent.spaces, envs.spaces)
+        require_same_spaces(agent.spaces, envs.spaces)
         if agent.spaces is None:
             _require_plain_fit(agent, envs.spaces)
         played = play(agent, envs, seeds, max_steps)
@@ -191,7 +193,7 @@ def _require_plain_fit(agent: Any, found: Spaces) -> None:
         raise UserError(f"The agent does not fit this environment, which has {found.describe()}.")
 
 
-def _require_same_spaces(trained: Spaces | None, found: Spaces) -> None:
+def require_same_spaces(trained: Spaces | None, found: Spaces) -> None:
     if trained and msgspec.structs.replace(trained, masked=found.masked) != found:
         raise UserError(
             f"The agent was trained on {trained.describe()}, but this environment has "

@@ -10,7 +10,7 @@ import numpy as np
 from parl_agents.errors import ClosedError, UserError
 from parl_agents.experience import Episode
 from parl_agents.realtime.reading import checked_reward
-from parl_agents.realtime.steps import Question, Segment, Step
+from parl_agents.realtime.steps import Answer, Question, Segment, Step
 from parl_agents.spaces import Columns
 
 if TYPE_CHECKING:
@@ -36,11 +36,11 @@ class LiveEpisode:
         self.total_reward = 0.0
         self.terminated = self.truncated = False
         self.last_obs: Any = None
-        self.last_action: Any = None  # As executed.
         self.heard_at = time.monotonic()
         self.actor: Any = None  # The policy's, with this episode's own randomness.
         self._hub = hub
-        self._lock = threading.RLock()
+        self._turn = threading.Lock()  # Held through `act`.
+        self._lock = threading.RLock()  # Never held while waiting.
         self._over = threading.Event()
         self._steps: list[Step] = []  # Those that have not gone to the learner.
         self._settled = 0  # Decisions whose rewards are complete.
@@ -74,33 +74,16 @@ class LiveEpisode:
         can be learned at once. The deadline counts from `since`, on `time.perf_counter`, or now.
         """
         hub, clock = self._hub, self._hub.clock
-        hub.let_learner_finish(self._over)
-        since = clock.now() if since is None else since
-        with self._lock:
-            self._require_running()
-            columns = hub.reader.read(obs, mask, self._steps[-1].columns if self._steps else None)
-            if reward is not None:
-                self._add_last_reward(reward)
-                self._settled = self.decision + 1
+        with self._turn:
+            hub.let_learner_finish(self._over)
+            since = clock.now() if since is None else since
             deadline = since + (hub.rules.allowed or float("inf"))
-            question = self._question = Question(self, obs, mask, columns, self._state)
+            question = self._pose(obs, mask, reward)
             answer = hub.ask(question, deadline, self._over)
             ready = max(clock.now(), since + hub.rules.drawn_delay(self._delays))
             clock.wait_until(min(ready, deadline), self._over)
-            self._require_running()
             ready = max(ready, clock.now())
-            self.missed = answer is None or ready > deadline
-            action = answer.decision.action if answer and not self.missed else hub.default_action
-            question.executed = action
-            self._steps.append(Step(columns, self._state, action, answer, not self.missed))
-            self._state = answer.decision.state if answer else self._state
-            self.decision += 1
-            self._settled = max(self._settled, self.decision - REWARD_WINDOW)
-            hub.count_decision(ready - since, self.missed)
-            while self._hand_over(whole_segments=True):
-                pass
-            (self.last_action,) = hub.reader.frames.for_env(action)  # type: ignore[union-attr]
-            return self.last_action
+            return self._decide(question, answer, ready - since, is_late=ready > deadline)
 
     async def act_async(self, obs: Any, mask: Any = None, *, reward: Any = None) -> Any:
         """`act` for asyncio. No other call ever waits."""
@@ -174,9 +157,38 @@ class LiveEpisode:
         self._hub.clock.wait_until(moment, self._over)
         self._require_open()
 
+    def _pose(self, obs: Any, mask: Any, reward: Any) -> Question:
+        with self._lock:
+            self._require_running()
+            before = self._steps[-1].columns if self._steps else None
+            columns = self._hub.reader.read(obs, mask, before)
+            if reward is not None:
+                self._add_last_reward(reward)
+                self._settled = self.decision + 1
+            self._question = Question(self, obs, columns, self._state)
+            return self._question
+
+    def _decide(self, asked: Question, answer: Answer | None, latency: float, is_late: bool) -> Any:
+        hub = self._hub
+        with self._lock:
+            self._require_running()
+            self.missed = answer is None or is_late
+            action = answer.decision.action if answer and not is_late else hub.default_action
+            asked.step = Step(asked.columns, self._state, action, answer, not self.missed)
+            self._steps.append(asked.step)
+            self._state = answer.decision.state if answer else self._state
+            self.decision += 1
+            self._settled = max(self._settled, self.decision - REWARD_WINDOW)
+            hub.count_decision(self, latency)
+            while self._hand_over(whole_segments=True):
+                pass
+            return hub.reader.for_env(action)
+
     def _add_last_reward(self, reward: Any) -> None:
-        if self.decision >= 0 or checked_reward(reward):
+        if self.decision >= 0:
             self.reward(reward)
+        elif checked_reward(reward):
+            raise UserError("A reward is the previous decision's, and there is none. Leave it out.")
 
     def _outcome(self) -> Episode | None:
         is_whole = self.has_ended and self.decision >= 0

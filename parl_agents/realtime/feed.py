@@ -5,7 +5,7 @@ import gc
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -20,6 +20,9 @@ from parl_agents.realtime.hub import POLL_SECONDS, Hub
 from parl_agents.realtime.policy import LivePolicy
 from parl_agents.realtime.sessions import Sessions, VirtualSessions
 from parl_agents.realtime.steps import Answer, Question, Segment
+
+if TYPE_CHECKING:
+    from parl_agents.training.learner import Learner
 
 _BEHIND_SECONDS = 1.0
 _SWITCH_SECONDS = 2e-4
@@ -48,9 +51,15 @@ class LiveFeed(Source):
     reward_threshold: float | None = None
 
     def __init__(
-        self, hub: Hub, sessions: Sessions | None, agent: Any, parts: Parts, backlog_steps: int
+        self,
+        hub: Hub,
+        sessions: Sessions | None,
+        learner: "Learner",
+        parts: Parts,
+        backlog_steps: int,
     ) -> None:
-        self._hub, self._sessions, self._agent = hub, sessions, agent
+        agent: Any = learner.agent
+        self._hub, self._sessions, self._learner, self._agent = hub, sessions, learner, agent
         self._backlog_steps = backlog_steps
         self._exploring = LivePolicy(agent, parts, explores=True)
         examines = agent.config.eval_episodes and not isinstance(sessions, VirtualSessions)
@@ -63,10 +72,12 @@ class LiveFeed(Source):
     def collect(self, steps: int, should_stop: Callable[[], bool]) -> Chunk:
         """The next segment of any session, whatever `steps`."""
         hub, runs_here = self._hub, isinstance(self._sessions, VirtualSessions)
+        if self._exploring.is_stale:
+            self._learner.require_finite()  # Weights that have diverged must not act.
         self._exploring.refresh()
         self._go_live()
         while not should_stop():
-            was_closed = hub.closed.is_set()
+            was_closed = hub.closed.is_set() and not hub.open_episodes()
             self._tend()
             if taken := hub.take(wait=not (runs_here or was_closed)):
                 segment, backlog = taken
@@ -141,10 +152,12 @@ class LiveFeed(Source):
             agent.spaces = msgspec.structs.replace(agent.spaces, masked=True)
         seen = [*(step.columns for step in steps), segment.last_columns]
         frames = kept_frames(agent, self._hub.reader.frame_stack, seen)
-        # After a dropped segment, the episode goes on as if it were a new one.
+        # After a dropped or skipped segment, the episode goes on as if it were a new one.
         step, age = self._next.get(segment.stream, (0, 0))
         first_age = age if segment.first_age and segment.first_step == step else 0
-        self._next[segment.stream] = (segment.first_step + count, first_age + count)
+        is_skipped = is_behind and agent.ON_POLICY
+        next_age = 0 if is_skipped else first_age + count
+        self._next[segment.stream] = (segment.first_step + count, next_age)
         terminated = np.zeros((count, 1), bool)
         terminated[-1] = segment.terminated
         return Chunk(

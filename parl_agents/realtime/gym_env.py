@@ -12,12 +12,13 @@ import numpy as np
 
 from parl_agents.acting.solo import Decision
 from parl_agents.envs import EnvMaker
-from parl_agents.errors import ClosedError, UserError
+from parl_agents.envs.old_gym import as_gymnasium_space
+from parl_agents.errors import UserError
 from parl_agents.realtime.clock import Rules, WallClock
 from parl_agents.realtime.episode import LiveEpisode
 from parl_agents.realtime.hub import POLL_SECONDS, Hub
 from parl_agents.realtime.making import SourceMaker
-from parl_agents.realtime.reading import Reader, action_space_of, space_like, spaces_of
+from parl_agents.realtime.reading import Reader, action_space_of, in_space, space_like, spaces_of
 from parl_agents.realtime.sources import Clocked, LiveSource
 from parl_agents.realtime.steps import Answer, Question
 from parl_agents.spaces import MASK_KEY
@@ -56,12 +57,15 @@ class LiveEnv(gymnasium.Env[Any, Any]):
         self._failure: Exception | None = None
         self._paid, self._misses = 0.0, 0  # As `step` has told them.
         self._is_unused = declared is None  # The episode that showed the form is the first one.
-        if declared is None:
-            self._begin(None)
-            declared = space_like(self._first_question().obs)
-        self.observation_space = declared
-        if rules.allowed:
-            self._hub.default_action  # noqa: B018 (it is checked now)
+        try:
+            if declared is None:
+                self._begin(None)
+                declared = space_like(self._first_question().obs)
+            self._hub.check_default_action()
+        except BaseException:
+            self.close()
+            raise
+        self.observation_space = as_gymnasium_space(declared)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -70,7 +74,7 @@ class LiveEnv(gymnasium.Env[Any, Any]):
             self._first_question()
         self._is_unused = False
         assert self._question
-        return self._question.obs, self._mask_info()
+        return in_space(self.observation_space, self._question.obs), _mask_info(self._question)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         episode, asked, hub = self._episode, self._question, self._hub
@@ -86,12 +90,12 @@ class LiveEnv(gymnasium.Env[Any, Any]):
         missed = int(hub.statistics()["missed_deadlines"]) - self._misses
         reward = episode.total_reward - self._paid
         self._misses, self._paid = self._misses + missed, self._paid + reward
-        executed = row if asked.executed is None else asked.executed
-        info = {"missed": missed, "executed": hub.reader.spaces.for_env(executed)[0]}
-        if self._question:
-            return self._question.obs, reward, False, False, info | self._mask_info()
+        executed = hub.reader.for_env(asked.step.action if asked.step else row)
+        info, space = {"missed": missed, "executed": executed}, self.observation_space
+        if question := self._question:
+            return in_space(space, question.obs), reward, False, False, info | _mask_info(question)
         obs = asked.obs if episode.last_obs is None else episode.last_obs
-        return obs, reward, episode.terminated, not episode.terminated, info
+        return in_space(space, obs), reward, episode.terminated, not episode.terminated, info
 
     def close(self) -> None:
         self._hub.close()
@@ -111,7 +115,7 @@ class LiveEnv(gymnasium.Env[Any, Any]):
         try:
             source.play(episode)
         except Exception as error:
-            if not (episode.is_closed and isinstance(error, ClosedError)):
+            if not episode.is_closed:  # What an abandoned source raises is of no interest.
                 self._failure = error
         finally:
             episode.close()
@@ -154,6 +158,7 @@ class LiveEnv(gymnasium.Env[Any, Any]):
             self._question = self._next_question(self._episode)
         return self._question is not None
 
-    def _mask_info(self) -> dict[str, Any]:
-        mask = self._question and self._question.mask
-        return {} if mask is None else {MASK_KEY: np.asarray(mask)}
+
+def _mask_info(question: Question) -> dict[str, Any]:
+    mask = question.columns.get("mask")
+    return {} if mask is None else {MASK_KEY: mask[0].astype(np.int8)}

@@ -45,7 +45,7 @@ class Hub:
         self.questions: queue.SimpleQueue[Question | None] = queue.SimpleQueue()
         self.closed = threading.Event()
         self.started = [0] * sessions  # Episodes, by session.
-        self.steps_needed = math.inf  # Once they are in, no session begins another real episode.
+        self.steps_needed = math.inf  # Once they are made, no session begins another episode.
         self._seeds = Seeds(seed, Purpose.TRAINING_EPISODES)
         self._lock = threading.Condition(threading.Lock())
         self._open: dict[int, LiveEpisode] = {}
@@ -96,6 +96,7 @@ class Hub:
             self._free[episode.session] = None
             was_cut = not episode.has_ended and episode.decision >= 0
             self.tally.counts["cut_episodes"] += was_cut and not self.closed.is_set()
+            self.steps_needed += was_cut and not episode.is_exam  # Its last decision is dropped.
             if episode.is_exam and outcome:
                 self._exams[episode.seed] = outcome
             elif episode.is_exam:
@@ -119,6 +120,10 @@ class Hub:
         self.questions.put(None)
         for episode in self.open_episodes():
             episode.close()
+
+    def check_default_action(self) -> None:
+        if self.rules.default_action is not None:
+            _ = self.default_action
 
     def answer_with(self, decide: Callable[[Question], Answer]) -> None:
         """Until then, questions wait in `questions` for whoever takes them."""
@@ -144,9 +149,10 @@ class Hub:
             future.cancel()
             return None
 
-    def count_decision(self, latency: float, missed: bool) -> None:
+    def count_decision(self, episode: LiveEpisode, latency: float) -> None:
         with self._lock:
-            self.tally.decided(latency, missed)
+            self.tally.decided(latency, episode.missed)
+            self.steps_needed -= not episode.is_exam
 
     def count(self, name: str, number: int = 1) -> None:
         with self._lock:
@@ -171,7 +177,6 @@ class Hub:
             self.sent[segment.stream] += len(segment.steps)
             self._segments.append(segment)
             self._queued += len(segment.steps)
-            self.steps_needed -= len(segment.steps)
             while self._queued > limit and len(self._segments) > 1:
                 dropped = len(self._segments.popleft().steps)
                 self._queued -= dropped

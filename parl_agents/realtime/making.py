@@ -6,16 +6,19 @@ from typing import Any
 from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.realtime.clock import Clock, Rules
-from parl_agents.realtime.sources import Clocked, LiveSource
+from parl_agents.realtime.sources import Clocked, LiveSource, Polled
 
 
 def is_live(env: Any) -> bool:
     """Whether this is, or names, a LiveSource or a class of them. Nothing is made."""
-    maker = EnvMaker(env)
-    named = env if maker.is_instance else maker.factory
+    named = _named(EnvMaker(env))
     return isinstance(named, LiveSource) or (
         isinstance(named, type) and issubclass(named, LiveSource)
     )
+
+
+def _named(maker: EnvMaker) -> Any:
+    return maker.env if maker.is_instance else maker.factory
 
 
 class SourceMaker:
@@ -28,6 +31,12 @@ class SourceMaker:
         if not isinstance(self.first, Clocked) and maker.max_episode_steps:
             raise UserError("A live source ends its own episodes. Drop max_episode_steps.")
 
+    @property
+    def is_one_object(self) -> bool:
+        named = _named(self._maker)
+        is_object = self._maker.is_instance or isinstance(named, LiveSource)
+        return is_object and not isinstance(named, Polled)
+
     def __call__(self) -> LiveSource:
         return self._unused.pop() if self._unused else self._made()
 
@@ -36,18 +45,12 @@ class SourceMaker:
             source.close()
 
     def _made(self) -> LiveSource:
-        maker = self._maker
-        named = maker.env if maker.is_instance else maker.factory
+        maker, named = self._maker, _named(self._maker)
         if isinstance(named, LiveSource):
             if maker.kwargs:
                 raise UserError("env_kwargs cannot reach a live source's object. Pass its class.")
-            return copy.copy(named)
+            return copy.copy(named) if isinstance(named, Polled) else named
         made = maker.bare()
         if isinstance(made, LiveSource):
             return made
-        if hasattr(made, "send_action") and not hasattr(made, "step"):
-            raise UserError(
-                f"{type(made).__name__} does not say what its actions are. Pass it as "
-                f"parl_agents.Polled({type(made).__name__}, action_space=N)."
-            )
         return Clocked(maker, self._rules, self._clock, made)

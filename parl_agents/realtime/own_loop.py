@@ -1,11 +1,13 @@
 """`live`: the user's own loop opens the episodes, while an agent learns or only answers."""
 
+import atexit
 import concurrent.futures
 import contextlib
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.loading import open_run
 from parl_agents.parts import Parts
@@ -56,11 +58,25 @@ class Live:
         """False once the run has made its steps, has failed or was closed."""
         return not self._hub.closed.is_set()
 
+    @property
+    def holds_answers(self) -> bool:
+        """Whether `act` waits on purpose: for an injected delay, or for the learner."""
+        rules = self._hub.rules
+        return bool(rules.delay or rules.jitter) or not self._hub.clock.is_real
+
+    @property
+    def idle_seconds(self) -> float:
+        """An episode that is silent for longer is cut."""
+        return self._hub.rules.timeout
+
     def open(self) -> LiveEpisode:
         return self._hub.open()
 
-    def statistics(self) -> dict[str, float]:
+    def cut_silent(self) -> None:
         self._hub.cut_silent()
+
+    def statistics(self) -> dict[str, float]:
+        self.cut_silent()
         return self._hub.statistics() | {"open_episodes": len(self._hub.open_episodes())}
 
     def close(self) -> None:
@@ -94,34 +110,38 @@ def live(
         raise UserError("Your own loop takes the environment's place. Drop env, or call train().")
     if options.get("resume") is None:
         options.setdefault("sessions", LEARNING_SESSIONS)
+    # Paddle leaves eager mode for good when the thread that loaded it ends, so load it in this one.
+    import parl_agents.paddle_setup  # noqa: F401
+    from parl_agents.training import train
+
     source = OwnLoop(observation_space, action_space)
     outcome: concurrent.futures.Future[Run] = concurrent.futures.Future()
 
-    def learn() -> None:
-        from parl_agents.training import train
+    def stop() -> None:
+        source.hub.add_done_callback(lambda hub: hub.result().close())
+        concurrent.futures.wait([outcome])
 
+    def learn() -> None:
         try:
             outcome.set_result(train(algorithm, source, **options))
         except BaseException as error:
+            if source.hub.done():  # The user's loop will only see that its episodes are closed.
+                say(f"The learner failed, so the run is over: {error!r}")
             outcome.set_exception(error)
+        finally:
+            atexit.unregister(stop)
 
-    learner = threading.Thread(target=learn, name="learner", daemon=True)
-    learner.start()
+    atexit.register(stop)  # A program that ends without closing still gets its run saved.
+    threading.Thread(target=learn, name="learner", daemon=True).start()
     futures: list[concurrent.futures.Future[Any]] = [source.hub, outcome]
-    concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_COMPLETED)
+    try:
+        concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_COMPLETED)
+    except KeyboardInterrupt:
+        stop()
+        raise
     if not source.hub.done():
         raise UserError(f"{outcome.result().path} has made all its steps. Raise steps.")
-    opened = Live(source.hub.result(), outcome)
-    # A program that ends without closing still gets its run saved.
-    threading.Thread(target=_close_after_main, args=(opened, learner)).start()
-    return opened
-
-
-def _close_after_main(opened: Live, learner: threading.Thread) -> None:
-    while learner.is_alive() and threading.main_thread().is_alive():
-        learner.join(0.1)
-    opened.close()
-    learner.join()
+    return Live(source.hub.result(), outcome)
 
 
 def _answering(run: str | Path, algorithm: Any, options: dict[str, Any]) -> Live:
@@ -138,7 +158,6 @@ def _answering(run: str | Path, algorithm: Any, options: dict[str, Any]) -> Live
     stack = agent.config.frame_stack
     reader = Reader(unstacked(agent.spaces, stack), None, stack)
     hub = Hub(reader, rules, WallClock(), max(1, config.sessions))
-    if rules.allowed:
-        hub.default_action  # noqa: B018 (it is checked now)
+    hub.check_default_action()
     hub.answer_with(LivePolicy(agent, parts, explores=False).decide)
     return Live(hub, None)

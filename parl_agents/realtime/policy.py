@@ -1,4 +1,4 @@
-"""The copy of the policy that answers live episodes, apart from the weights that are learning."""
+"""What answers live episodes."""
 
 import threading
 from typing import Any
@@ -16,8 +16,34 @@ from parl_agents.seeding import Purpose, generator
 from parl_agents.spaces import Columns
 
 
+def _stop_tracing(agent: Any) -> None:
+    """Eager Paddle can crash the process while another thread traces."""
+    from parl_agents.compile import Function
+
+    for function in vars(agent).values():
+        if isinstance(function, Function) and function._enabled:
+            function._give_up("runs beside a live policy that does not compile")
+
+
+class RestingPolicy:
+    """An agent that is not learning answers greedily itself, so its Model is not built again."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent, self._lock = agent, threading.Lock()
+        self._act(agent.spaces.example(1), None)  # It is compiled before the first deadline.
+
+    def decide(self, question: Question) -> Answer:
+        return self._act(question.columns, question.state)
+
+    def _act(self, columns: Columns, state: np.ndarray | None) -> Answer:
+        with self._lock, self._agent.evaluating():
+            return Answer(self._agent.act(columns, state, False), self._agent.alg.updates)
+
+
 class LivePolicy:
-    """It answers one row at a time, so an action does not depend on what other sessions ask."""
+    """A copy, apart from the weights that are learning. It answers one row at a time, so an action
+    does not depend on what other sessions ask.
+    """
 
     def __init__(self, agent: Any, parts: Parts, explores: bool) -> None:
         self._agent, self._explores = agent, explores
@@ -36,11 +62,17 @@ class LivePolicy:
         self._version = -1
         self.refresh()
 
+    @property
+    def is_stale(self) -> bool:
+        return self._agent.alg.updates != self._version
+
     def refresh(self, anyway: bool = False) -> None:
         """In the learner's thread. Acting waits only while the weights are copied."""
         self._epsilon = self._agent.epsilon
-        if anyway or self._agent.alg.updates != self._version:
+        if anyway or self.is_stale:
             version, form, weights = self._publisher.snapshot()
+            if isinstance(form, bytes):
+                _stop_tracing(self._agent)
             graphs = self._graphs if form is self._form else open_policy(form)
             with self._lock:
                 graphs.set_weights(weights)

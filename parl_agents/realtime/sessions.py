@@ -51,8 +51,8 @@ class Sessions:
         """In the learner's thread, whenever it has nothing to learn."""
         if all(seat.failures >= MAX_FAILURES for seat in self._seats):
             raise HaltError(
-                f"Every session failed {MAX_FAILURES} times in a row, so the run is saved. "
-                f"Mend the cause: {self._last_failure}"
+                f"Every session failed {MAX_FAILURES} times in a row. Mend the cause: "
+                f"{self._last_failure}"
             )
 
     def close(self) -> None:
@@ -76,10 +76,12 @@ class Sessions:
                     source.play(episode)
                 if not episode.has_ended and not episode.is_closed:
                     raise UserError("play() returned before episode.end(), so the episode is cut.")
+                if episode.has_ended and episode.decision < 0:
+                    raise UserError("The episode ended before it asked for an action.")
             seat.failures = 0
         except FullError:
             hub.closed.wait(POLL_SECONDS)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             is_ours = self._seats[seat.index] is seat and not hub.closed.is_set()
             if is_ours:
                 is_plain = isinstance(error, UserError)
@@ -98,9 +100,12 @@ class Sessions:
 class ThreadedSessions(Sessions):
     """A thread for each, since any of them may block."""
 
+    def __init__(self, hub: Hub, new_source: Callable[[], LiveSource]) -> None:
+        super().__init__(hub, new_source)
+        self._threads: dict[int, threading.Thread] = {}
+
     def start(self) -> None:
         super().start()
-        self._threads: dict[int, threading.Thread] = {}
         self._origin = self._hub.clock.now() + _LEAD_SECONDS
         for seat in self._seats:
             self._launch(seat)
@@ -118,8 +123,8 @@ class ThreadedSessions(Sessions):
         """Each thread closes its own source. One that is blocked is closed from outside."""
         self._hub.close()
         deadline = time.monotonic() + _CLOSING_SECONDS
-        for thread in self._threads.values() if self.is_started else ():
-            thread.join(max(0.0, deadline - time.monotonic()))
+        while self._threads:
+            self._threads.popitem()[1].join(max(0.0, deadline - time.monotonic()))
         closing = [
             threading.Thread(target=_dismiss, args=[seat], daemon=True)
             for seat in self._seats

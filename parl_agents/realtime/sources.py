@@ -28,7 +28,7 @@ class LiveSource:
 
     def play(self, episode: LiveEpisode) -> None:
         """One episode: call `episode.act` for each decision, and `episode.end` after the last."""
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} needs a method play(self, episode). Write one.")
 
     def close(self) -> None:
         """Called when the session is over, and after `play` has raised or stalled."""
@@ -38,17 +38,15 @@ class Clocked(LiveSource):
     """An ordinary environment, whose observations come on the grid `origin + k * tick`."""
 
     def __init__(self, maker: EnvMaker, rules: Rules, clock: Clock, made: Any) -> None:
+        self._env = EnvMaker(made, max_episode_steps=maker.max_episode_steps)()
         if not rules.tick:
             raise UserError(
                 "An ordinary environment needs tick_seconds and default_action to be on a clock. "
                 "For copies that wait for the agent, set num_envs or actors in place of sessions."
             )
-        self._env = EnvMaker(made, max_episode_steps=maker.max_episode_steps)()
         self._is_own = not maker.is_instance
-        self.observation_space, self.action_space = (
-            self._env.observation_space,
-            self._env.action_space,
-        )
+        self.observation_space = self._env.observation_space
+        self.action_space = self._env.action_space
         self.reward_threshold = self._env.get_wrapper_attr("reward_threshold")
         self._tick, self._allowed, self._clock = rules.tick, rules.allowed or rules.tick, clock
         self.origin = clock.now()
@@ -60,9 +58,9 @@ class Clocked(LiveSource):
 
     def ticks(self, episode: LiveEpisode) -> Iterator[float]:
         """Plays the episode, and yields each time that it has to wait for."""
-        yield self._first_due(slack=0.0)
+        yield self._first_due()
         obs, info = self._env.reset(seed=episode.seed)
-        self._first_due(slack=self._allowed / 2)  # A slow reset is not the agent's miss.
+        self._first_due()  # A slow reset is not the agent's miss.
         reward = None
         while True:
             yield (due := self.origin + self._next * self._tick)
@@ -79,8 +77,9 @@ class Clocked(LiveSource):
         if self._is_own:
             self._env.close()
 
-    def _first_due(self, slack: float) -> float:
-        passed = (self._clock.now() - slack - self.origin) / self._tick
+    def _first_due(self) -> float:
+        """The first tick that has half of its time for a decision left."""
+        passed = (self._clock.now() - self._allowed / 2 - self.origin) / self._tick
         self._next = max(self._next, math.ceil(passed - 1e-6))
         return self.origin + self._next * self._tick
 
@@ -106,6 +105,20 @@ class Polled(LiveSource):
 
     def play(self, episode: LiveEpisode) -> None:
         system = self._system = self._started() if self._system is None else self._system
+        try:
+            self._poll(system, episode)
+        finally:
+            if not (self.reuse and episode.has_ended):
+                self.close()
+
+    def close(self) -> None:
+        system, self._system = self._system, None
+        for name in ("close", "stop"):
+            if callable(finish := getattr(system, name, None)):
+                finish()
+                return
+
+    def _poll(self, system: Any, episode: LiveEpisode) -> None:
         observe, is_rewarded = self.observe or self._numbers, False
         while True:
             state, done = self._checked(system.get_state())
@@ -128,13 +141,6 @@ class Polled(LiveSource):
             )
         is_cut = bool(state.get("truncated"))
         episode.end(observe(state) if is_cut else None, mask, reward=reward, truncated=is_cut)
-        if not self.reuse:
-            self.close()
-
-    def close(self) -> None:
-        system, self._system = self._system, None
-        if finish := getattr(system, "close", None) or getattr(system, "stop", None):
-            finish()
 
     def _started(self) -> Any:
         system = self.make()

@@ -17,17 +17,6 @@ class Answer(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True)
-class Question:
-    episode: Any
-    obs: Any  # As it was given.
-    mask: Any
-    columns: Columns
-    state: np.ndarray | None
-    future: Future | None = None  # Of the Answer, if another thread gives it.
-    executed: np.ndarray | None = None
-
-
-@dataclasses.dataclass(slots=True)
 class Step:
     columns: Columns
     state: np.ndarray | None
@@ -35,6 +24,16 @@ class Step:
     answer: Answer | None  # None if there was none by the deadline.
     credited: bool
     reward: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Question:
+    episode: Any
+    obs: Any  # As it was given.
+    columns: Columns
+    state: np.ndarray | None
+    future: Future | None = None  # Of the Answer, if another thread gives it.
+    step: Step | None = None  # Once it is decided.
 
 
 class Segment(NamedTuple):

@@ -18,6 +18,7 @@ from parl_agents.settings.files import parse_yaml
 
 TOKEN_VARIABLE = "PARL_AGENTS_TOKEN"
 _SHORTEST_TOKEN = 16
+_ALGORITHMS = ("dqn", "a2c", "a3c", "ppo")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--observations", metavar="SHAPE", help="real numbers: 4, or 8,3")
     add("--actions", metavar="N", help="the number of choices, or several such: 3,2")
     add("--action-bounds", metavar="PAIRS", help="for real actions: '[[-1, 1], [0, 5]]'")
-    cli.add_run_settings(parser, [SCHEMAS[name] for name in ("dqn", "a2c", "a3c", "ppo")])
+    cli.add_run_settings(parser, [SCHEMAS[name] for name in _ALGORITHMS])
 
 
 def main(
@@ -58,8 +59,8 @@ def main(
         raise UserError("--max-body-bytes must be 1 or more.")
     settings = cli.typed_settings(options)
     learns = what.lower() in SCHEMAS or (":" in what and not Path(what).is_dir())
-    if learns and settings.get("clock", "wall").lower() != "wall":
-        raise UserError("A server runs on the wall clock. Drop --clock.")
+    if what.lower() in SCHEMAS and what.lower() not in _ALGORITHMS:
+        raise UserError(f"{what} trains a team. A server learns with {', '.join(_ALGORITHMS)}.")
     spaces = _spaces(settings) if learns else ()
     with server.claimed(host, port) as listener:
         algorithm = settings.pop("algorithm", what if learns else None)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from aiohttp import web
+from aiohttp import http, web
 
 from parl_agents.errors import ClosedError, FullError, UserError
 from parl_agents.realtime.episode import LiveEpisode
@@ -84,7 +84,10 @@ class _Episodes:
 
     async def act(self, request: web.Request) -> web.Response:
         episode, body = await self._read(request, Act)
-        action = episode.act(body.obs, body.mask, reward=body.reward)
+        if self._live.holds_answers:
+            action = await episode.act_async(body.obs, body.mask, reward=body.reward)
+        else:  # Quicker than passing it to a thread.
+            action = episode.act(body.obs, body.mask, reward=body.reward)
         return _json({"action": action, "decision": episode.decision, "missed": episode.missed})
 
     async def reward(self, request: web.Request) -> web.Response:
@@ -117,6 +120,8 @@ class _Episodes:
             return episode, msgspec.json.decode(await request.read() or b"{}", type=form)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise UserError(f"The body is not the JSON that this call takes: {error}") from None
+        except (ConnectionError, web.RequestPayloadError, http.HttpProcessingError):
+            raise UserError("The body broke off, or its chunks are malformed.") from None
         except RecursionError:
             raise UserError("The body is nested too deeply.") from None
 

@@ -144,37 +144,24 @@ def _settings_going_live(
     schema: type[RunConfig], parts: Parts, chosen: dict[str, Any]
 ) -> dict[str, Any]:
     """`--init RUN --clock wall` takes all else from that run, if it was one of sessions."""
-    if not (
-        chosen.get("init") and "clock" in chosen and RunFolder(chosen["init"]).config_path.is_file()
-    ):
+    run = chosen.get("init")
+    if not (run and "clock" in chosen and RunFolder(run).config_path.is_file()):
         return {}
-    stored = RunFolder(chosen["init"]).read_config()
+    stored = RunFolder(run).read_config()
     if type(stored) is not schema or not stored.sessions:
         return {}
     own = own_parts(stored)
-    command = [
-        "parl-agents",
-        "train",
-        base_of(stored),
-        "--init",
-        chosen["init"],
-        "--clock",
-        chosen["clock"],
-    ]
+    command = ["parl-agents", "train", base_of(stored), "--init", run, "--clock", chosen["clock"]]
     parts.for_stored_run(stored, command, own.keys() - chosen.keys())
-    other_env = (
-        {"env_kwargs", "prices"}
-        if short_name(chosen.get("env", stored.env)) != short_name(stored.env)
-        else set()
-    )
-    left_out = {
-        *own,
-        *other_env,
-        *stored.RESUMABLE,
-        "decision_delay_seconds",
-        "decision_jitter_seconds",
-    }
-    return {name: getattr(stored, name) for name in settings_of(schema) if name not in left_out}
+    left_out = {*own, *stored.RESUMABLE, "decision_delay_seconds", "decision_jitter_seconds"}
+    if short_name(chosen.get("env", stored.env)) != short_name(stored.env):
+        left_out |= {"env_kwargs", "prices", "max_episode_steps"}
+    if chosen.keys() & stored.TARGET_SYNCS:
+        left_out.update(stored.TARGET_SYNCS)
+    kept = {name: getattr(stored, name) for name in settings_of(schema) if name not in left_out}
+    if "epsilon_end" in kept:  # Or the trained policy would begin by acting at random.
+        kept["epsilon_start"] = chosen.get("epsilon_end", kept["epsilon_end"])
+    return kept
 
 
 def _resumed_run(
