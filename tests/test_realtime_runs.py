@@ -422,12 +422,13 @@ def test_own_threads_teach_an_agent_which_then_only_answers():
         assert [served.open().act([x]) for x in (-1, 1)] == [0, 1]
 
 
-def test_closing_keeps_the_steps_of_open_episodes():
+def test_closing_learns_the_steps_of_open_episodes():
     with live("dqn", sessions=50) as agent:
         for episode in [agent.open() for _ in range(50)]:
             for _ in range(3):
                 episode.act([0])
-    assert agent.result().summary["steps"] == 100
+    summary = agent.result().summary
+    assert (summary["steps"], summary["skipped_updates"]) == (100, 0)
 
 
 def test_one_source_object_is_played_itself():

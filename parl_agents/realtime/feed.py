@@ -45,7 +45,7 @@ def prompt_threads() -> Iterator[None]:
 
 class LiveFeed(Source):
     """`sessions` is None where the user's own loop opens the episodes. A learner with more than
-    `backlog_steps` waiting, for more than a second, is behind.
+    `backlog_steps` waiting, for more than a second or once it is closed, is behind.
     """
 
     reward_threshold: float | None = None
@@ -81,9 +81,9 @@ class LiveFeed(Source):
             self._tend()
             if taken := hub.take(wait=not (runs_here or was_closed)):
                 segment, backlog = taken
-                waited = time.monotonic() - segment.queued_at
-                is_behind = backlog > self._backlog_steps and waited > _BEHIND_SECONDS
-                return self._chunk(segment, was_closed or (is_behind and hub.clock.is_real))
+                is_old = time.monotonic() - segment.queued_at > _BEHIND_SECONDS
+                is_pressed = was_closed or (is_old and hub.clock.is_real)
+                return self._chunk(segment, is_pressed and backlog > self._backlog_steps)
             if was_closed:
                 break
         raise StoppedError
