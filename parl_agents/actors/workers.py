@@ -31,7 +31,7 @@ class Gradient(NamedTuple):
     outputs: dict[str, float]
     steps: int
     episodes: list[Episode]
-    seen: Trajectories | None  # For the statistics of a normalisation.
+    seen: Trajectories  # For the statistics of a normalisation, and the census.
 
 
 class Gradients(list[Gradient]):
@@ -82,10 +82,7 @@ class Worker(PolicyPlayer):
         outputs = dict(self._gradient(self._batch(columns, steps)))
         gradient = outputs.pop("gradient").copy()
         statistics |= {name: float(value.mean()) for name, value in outputs.items()}
-        if not config.normalize_observations:
-            steps.inputs = {}
-        seen = steps if config.normalize_observations or config.normalize_rewards else None
-        return Gradient(self.version, gradient, statistics, len(steps), chunk.episodes, seen)
+        return Gradient(self.version, gradient, statistics, len(steps), chunk.episodes, steps)
 
     def _batch(self, columns: Columns, steps: Trajectories) -> Columns:
         return next(minibatches(columns, steps, self.sequence_length))

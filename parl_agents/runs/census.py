@@ -69,5 +69,4 @@ def _parts(experience: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Columns]]:
             yield slots["reward"][:-1], slots["terminated"][:-1], {"obs": slots["obs"]}
     else:
         for gradient in experience:
-            if steps := gradient.seen:
-                yield steps.reward, steps.terminated, steps.inputs
+            yield gradient.seen.reward, gradient.seen.terminated, gradient.seen.inputs
