@@ -30,6 +30,7 @@ from tasks import Cue, Guess, Tempting, TemptingInObservation, Walk, guess_from
 
 import parl_agents as pa
 from parl_agents.agents.on_policy import OnPolicyAgent
+from parl_agents.compile import program
 from parl_agents.realtime.clock import Rules
 from parl_agents.realtime.feed import LiveFeed
 from parl_agents.runs import state_file
@@ -316,7 +317,7 @@ def test_24_polled_objects_teach_a3c_and_are_evaluated_when_asked():
         pa.evaluate(run.path, Guessing)
 
 
-def test_a_model_that_does_not_compile_acts_in_many_threads_while_it_learns():
+def test_a_model_that_does_not_compile_acts_in_many_threads_while_it_learns(monkeypatch):
     class Summing(paddle.nn.Layer):
         def __init__(self, inputs, actions):
             super().__init__()
@@ -328,10 +329,21 @@ def test_a_model_that_does_not_compile_acts_in_many_threads_while_it_learns():
         def value(self, x):
             return self.layer(x)[:, 2]
 
+    def trace_only_before_acting(*given, trace=program.trace):
+        assert not played, "eager Paddle may crash beside a trace"
+        return trace(*given)
+
+    class Noted(Guessing):
+        def play(self, episode):
+            played.append(guess_bit(episode))
+
+    played = []
+    monkeypatch.setattr(program, "trace", trace_only_before_acting)
     settings = {name: value for name, value in SMALL["a3c"].items() if name != "hidden"}
-    run = pa.train("a3c", Guessing, model=Summing, sessions=4, clock="virtual", steps=600,
+    run = pa.train("a3c", Noted, model=Summing, sessions=4, clock="virtual", steps=600,
                    eval_episodes=0, **settings)  # fmt: skip
     assert (run.summary["session_restarts"], run.summary["backend"]) == (0, "eager")
+    played.clear()
     assert pa.evaluate(run.agent, Guessing, episodes=10).mean_return == 1
 
 
