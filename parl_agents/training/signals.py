@@ -16,6 +16,10 @@ class StopRequest:
     def __call__(self) -> bool:
         return self.signal is not None
 
+    @property
+    def is_interrupt(self) -> bool:
+        return self.signal == signal.SIGINT
+
     def raise_if_made(self) -> None:
         if self.signal is not None:
             raise StoppedError

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from parl_agents.console import say
+from parl_agents.console import in_notebook, say
 from parl_agents.diagnosis import diagnose
 from parl_agents.errors import (
     HaltError,
@@ -16,14 +16,17 @@ from parl_agents.errors import (
 )
 from parl_agents.evaluation import Evaluation
 from parl_agents.families import family_of
-from parl_agents.parts import Parts
+from parl_agents.parts import Parts, own_parts
 from parl_agents.runs.curve import Curve
 from parl_agents.runs.metrics import require_visualdl
 from parl_agents.seeding import seed_globals
+from parl_agents.settings.algorithms import base_of
+from parl_agents.settings.schema import RunConfig
 from parl_agents.training.judge import Judge
 from parl_agents.training.loop import Listener, Loop
 from parl_agents.training.plan import Plan, make_plan
 from parl_agents.training.run import Run
+from parl_agents.user_code import short_name
 
 
 def train(
@@ -43,14 +46,22 @@ def train(
     `algorithm` is a built-in one, such as "dqn", "ppo" or "qmix", or your subclass
     of one. `env` is a name, a class, a factory or an object, and `model` and `mixer` are your own
     Models. `config` is a YAML file of settings, which keywords override.
+
+    An interrupt saves the run and then raises KeyboardInterrupt. In a notebook, where that would
+    lose the agent, the run is returned instead, with `interrupted` in its summary.
     """
     with contextlib.ExitStack() as cleanup:
         parts = Parts(algorithm, env, model, mixer)
         plan = make_plan(parts, out, resume, config, preset, settings, cleanup)
-        return carry_out(plan, cleanup, Listener())
+        return carry_out(plan, cleanup, Listener(), returns_on_interrupt=in_notebook())
 
 
-def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> Run:
+def carry_out(
+    plan: Plan,
+    cleanup: contextlib.ExitStack,
+    listener: Listener,
+    returns_on_interrupt: bool = False,
+) -> Run:
     if plan.config.visualdl:
         require_visualdl()
     curve = cleanup.enter_context(contextlib.closing(Curve()))
@@ -86,14 +97,29 @@ def carry_out(plan: Plan, cleanup: contextlib.ExitStack, listener: Listener) -> 
     ):
         say(f"Could not draw {folder.curve_path}: {trouble}")
     if loop.stop():
-        say(f"Stopped and saved at step {learner.steps:,}. To go on:\n  {plan.resume_command()}")
-        raise loop.stop.as_exception()
-    if not (config.quiet or summary["solved"]):
+        returns = returns_on_interrupt and loop.stop.is_interrupt
+        go_on = _resume_call(config, folder.path) if returns else plan.resume_command()
+        say(f"Stopped and saved at step {learner.steps:,}. To go on:\n  {go_on}")
+        if not returns:
+            raise loop.stop.as_exception()
+        summary["interrupted"] = True
+    elif not (config.quiet or summary["solved"]):
         diagnosis = diagnose(folder.path)
         if diagnosis.findings or summary["solved"] is False:
             say(diagnosis.in_short())
     family.hand_over(learner.agent)
     return Run(learner.agent, config, folder.path, summary)
+
+
+def _resume_call(config: RunConfig, folder: Path) -> str:
+    own = {
+        name: short_name(part) if part.startswith("<") else repr(part)
+        for name, part in own_parts(config).items()
+    }
+    arguments = [own.pop("algorithm", repr(base_of(config))), f"resume={str(folder)!r}"]
+    arguments += [f"{name}={part}" for name, part in own.items()]
+    arguments += [f"cluster={config.cluster!r}"] if config.cluster else []
+    return f"pa.train({', '.join(arguments)})"
 
 
 def _finish(loop: Loop, plan: Plan, listener: Listener) -> dict[str, Any]:
