@@ -56,7 +56,9 @@ class _TextReader:
 
     def __call__(self, cells: list[str]) -> np.ndarray:
         if _PLAIN_ISO.fullmatch(cells[0]) and len(set(map(len, cells))) == 1:
-            with contextlib.suppress(ValueError):  # The slower way finds the cell.
+            # If NumPy objects to a cell, the slower way finds it.
+            with contextlib.suppress(ValueError, Warning), warnings.catch_warnings():
+                warnings.simplefilter("error")
                 moments = np.array(cells, "datetime64[us]")
                 return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return np.fromiter(map(self._seconds, cells), float, len(cells))
