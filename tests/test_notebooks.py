@@ -2,6 +2,7 @@ import ast
 import contextlib
 import importlib.util
 import json
+import re
 import sys
 import types
 from pathlib import Path
@@ -86,6 +87,13 @@ def test_notebooks_are_stored_clean_with_one_first_cell_and_no_fixed_folder():
         trees = (ast.parse("".join(cell["source"])) for cell in cells)
         nodes = (node for tree in trees for node in ast.walk(tree))
         assert "out" not in {node.arg for node in nodes if isinstance(node, ast.keyword)}
+
+
+def test_the_links_of_the_notebooks_and_the_chinese_manual_hold():
+    for file in (ROOT / "README.zh-CN.md", *NOTEBOOKS):
+        targets = re.findall(r"\]\((?!http|#)([^)#]+)", file.read_text(encoding="utf-8"))
+        assert targets
+        assert [target for target in targets if not (file.parent / target).exists()] == []
 
 
 def test_the_first_notebook_learns_by_hand_and_with_its_own_parts(kernel):
