@@ -27,8 +27,9 @@ DEPENDENCIES = [
     "pillow>=10",
     "prettytable>=3.12",
     "psutil>=5.9",
+    "python-dateutil>=2.8",
     "ruamel.yaml>=0.18",
-    "safetensors>=0.4",
+    "safetensors>=0.8",  # Earlier ones hold up other threads while they write.
     "scipy>=1.10",
     # Paddle 2.6 imports it without declaring it, and from 3.12 a new environment lacks it.
     "setuptools; python_version >= '3.12'",

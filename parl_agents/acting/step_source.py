@@ -20,8 +20,8 @@ _CHUNK_BYTES = 1 << 24
 
 
 def env_maker(config: RunConfig, env: Any, kwargs: dict[str, Any]) -> EnvMaker:
-    if config.prices and env == "trading":
-        kwargs = {"prices": config.prices, **kwargs}
+    if config.prices and env == "trading" and "prices" not in kwargs:
+        kwargs = {"prices": config.prices, "prices_checksum": config.prices_checksum, **kwargs}
     return EnvMaker(env, kwargs, config.frame_stack, config.max_episode_steps)
 
 

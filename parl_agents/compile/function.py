@@ -71,6 +71,10 @@ class Function:
         """Make these numbers inputs from the start, as they were before a run was stopped."""
         self._varying |= places
 
+    def stay_eager(self, reason: str) -> None:
+        if self._enabled:
+            self._give_up(reason)
+
     def eagerly(self, columns: Columns, function: TensorFunction | None = None) -> Columns:
         """Runs it, or another function on the same device, without gradients."""
         with paddle.no_grad():
@@ -224,10 +228,6 @@ class Update(Function):
 
     def fetch_optimizer(self) -> None:
         """Bring the optimiser's state up to date, if its steps are taken in another process."""
-
-    def stay_eager(self, reason: str) -> None:
-        if self._enabled:
-            self._give_up(reason)
 
     def _traced(self, columns: Columns) -> Program:
         optimizer = self._algorithm.optimizer

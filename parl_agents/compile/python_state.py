@@ -176,7 +176,8 @@ class PythonState:
         self.values = []
         self._containers: list[Any] = []
         self._opaque: list[Any] = []
-        self._generators: list[Any] = [np.random, random]
+        # Other threads may draw from the global ones, so they count only if the code names them.
+        self._generators: list[Any] = [np.random, random] if "random" in self._names else []
         self._pending, self._watched, seen = list(roots), set[Place](), {}
         while self._pending:
             value = self._pending.pop()

@@ -9,7 +9,7 @@ import numpy as np
 from parl_agents.diagnosis.records import Records
 from parl_agents.settings.resolve import environment_preset
 
-_FEW_UPDATES, _FEW_SYNCS = 200, 10
+_FEW_UPDATES, _FEW_SYNCS, _FEW_STEPS_EACH = 200, 10, 1000
 _LARGE_OBSERVATION, _LARGE_REWARD, _TINY = 200.0, 500.0, 2e-3
 
 
@@ -52,6 +52,8 @@ def no_true_end(run: Records) -> Found | None:
         )
     if run.has_improved:
         return None  # A task that only a time limit ends.
+    if not longest and census["steps"] < _FEW_STEPS_EACH * run.config.streams:
+        return None
     if not longest:
         return Found(
             f"No episode ended in {census['steps']:,.0f} steps.",
@@ -116,7 +118,7 @@ def exploration_ended_early(run: Records) -> Found | None:
 
 
 def too_few_updates(run: Records) -> Found | None:
-    if (updates := run.last("updates")) >= _FEW_UPDATES:
+    if (updates := run.last("updates")) >= _FEW_UPDATES or run.config.init:
         return None
     levers = {
         "learning_starts": "lower", "train_every_steps": "lower", "updates_per_train": "raise",

@@ -51,6 +51,20 @@ environments:
     epsilon_end: 0.1
     buffer_size: 50000
     eval_every_steps: 10000
+  trading:
+    sessions: 24
+    clock: virtual
+    tick_seconds: 5
+    deadline_seconds: 2.5
+    default_action: 0
+    steps: 100000
+    gamma: 1
+    hidden: [64, 64]
+    batch_size: 128
+    updates_per_train: 1
+    lr_end: 1e-4
+    eval_every_steps: 20000
+    check_episodes: 100
   MinAtar/*:
     steps: 1000000
     num_envs: 10

@@ -36,4 +36,10 @@ environments:
     steps: 120000
     gamma: 1
     rollout_steps: 24
+    gae_lambda: 0.5
+    entropy_weight: 0.01
     eval_every_steps: 20000
+    check_episodes: 100
+    only:
+      ppo:
+        epochs: 4

@@ -21,8 +21,8 @@ def _stop_tracing(agent: Any) -> None:
     from parl_agents.compile import Function
 
     for function in vars(agent).values():
-        if isinstance(function, Function) and function._enabled:
-            function._give_up("runs beside a live policy that does not compile")
+        if isinstance(function, Function):
+            function.stay_eager("runs beside a live policy that does not compile")
 
 
 class RestingPolicy:

@@ -161,7 +161,7 @@ class ReplayBuffer:
         self._rng.bit_generator.state = state["rng"]
         self._steps_added = state["steps_added"]
         self._clear_priorities()
-        if self._priorities:
+        if self._priorities and "priorities" in state:  # Not before the first step.
             self._priorities.assign(np.arange(self._ring.filled), state["priorities"])
             self._priorities.largest = state["largest_priority"]
 

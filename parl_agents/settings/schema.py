@@ -50,6 +50,7 @@ SOLO_SETTINGS = (
     "clip_rewards",
     "eval_max_steps",
     "prices",
+    "prices_checksum",
     "sessions",
 )  # Teams lack these.
 
@@ -72,7 +73,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     RESUMABLE: ClassVar[tuple[str, ...]] = (
         "steps", "device", "compile", "eval_every_steps", "eval_episodes", "eval_max_steps",
         "stop_when_solved", "target_return", "stop_on_last_episodes", "log_every_steps",
-        "checkpoint_every_steps", "checkpoint_every_seconds", "check_episodes", "quiet",
+        "checkpoint_every_steps", "checkpoint_every_seconds", "check_episodes", "quiet", "prices",
         "cluster", "actor_timeout_seconds", "session_timeout_seconds", "visualdl",
     )  # fmt: skip
 
@@ -108,6 +109,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     prices: Annotated[str, about("a CSV file of prices, for the environment `trading`")] | None = (
         None
     )
+    prices_checksum: Annotated[str, about("of that file; a run records it itself")] | None = None
 
     sessions: Annotated[int, count("live sessions that run at once; 0 is none", 0, 10**4)] = 0
     clock: Annotated[Literal["wall", "virtual"], about("wall or virtual")] = "wall"
@@ -179,6 +181,8 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     def check(self) -> None:
         """Refuse settings that are each in range but do not go together."""
+        if self.prices and self.env != "trading":
+            raise UserError(f"prices does nothing in {self.env}. Set env to trading, or drop it.")
         if self.sessions and (self.actors or self.num_envs > 1):
             raise UserError("Sessions take the place of actors and num_envs. Set only sessions.")
 

@@ -92,6 +92,10 @@ def make_plan(
         if _is_name(asked) and schema_named(asked) is not schema:
             raise UserError(f"{resume} is a run of {schema().algorithm}, not {asked}. Name that.")
     chosen = user_settings(schema, settings | parts.references(), file, preset)
+    if "prices" in chosen:
+        from parl_agents.trading.price_file import pinned
+
+        chosen |= pinned(chosen["prices"])
     if _is_name(chosen.get("algorithm")):
         schema_named(chosen.pop("algorithm"))
     if resume is None:
