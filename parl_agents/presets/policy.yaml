@@ -35,11 +35,15 @@ environments:
     default_action: 0
     steps: 120000
     gamma: 1
-    rollout_steps: 24
+    rollout_steps: 48
+    activation: relu
     gae_lambda: 0.5
-    entropy_weight: 0.01
+    entropy_weight: 0.03
+    entropy_weight_end: 0.005
     eval_every_steps: 20000
     check_episodes: 100
     only:
+      a3c:
+        lr: 4e-4
       ppo:
         epochs: 4
