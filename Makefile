@@ -1,4 +1,5 @@
 # make train [ARGS="--env Acrobot-v1"] | make test [ARGS="-k replay"] | make lint
+# make test-slow (the long learning runs) | make bench [ARGS=--quick]
 # Each creates .venv and installs into it when needed. On a new .venv, BUILD=gpu takes Paddle's
 # GPU build and PYTHON=... chooses the interpreter.
 
@@ -12,13 +13,19 @@ RUN := $(VENV)/bin/python
 # A release whose reset() returns a bare observation and whose step() returns four values.
 OLD_GYM := gym==0.23.1
 
-.PHONY: train test lint
+.PHONY: train test test-slow lint bench
 
 train: $(VENV)/.installed
 	$(RUN) train/dqn.py $(ARGS)
 
 test: $(VENV)/.installed-dev $(VENV)/old-gym
 	$(RUN) -m pytest -n 2 --dist loadgroup $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(RUN) -m pytest -n 2 --dist loadgroup -m slow $(ARGS)
+
+bench: $(VENV)/.installed-bench $(if $(findstring --quick,$(ARGS)),,.peers/.installed)
+	$(RUN) benchmarks/tables.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(RUN) -m ruff check .
@@ -36,6 +43,15 @@ $(VENV)/.installed: requirements-$(BUILD).txt setup.py install/common.txt \
 
 $(VENV)/.installed-dev: requirements-dev.txt | $(VENV)/.installed
 	$(RUN) -m pip install -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/.installed-bench: | $(VENV)/.installed-dev
+	$(RUN) -m pip install Box2D MinAtar
+	@touch $@
+
+.peers/.installed: benchmarks/requirements-peers.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install -r $<
 	@touch $@
 
 $(VENV)/old-gym: | $(VENV)/.installed-dev

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from measure import FIRST_SEED, Measured, header, ours, row, seeds
 
 from parl_agents import make_teams
+from parl_agents.acting.rollouts import play
 from parl_agents.evaluation import Evaluation
-from parl_agents.rollouts import play
 from parl_agents.teams.random_actor import random_actor
 
 ALGORITHMS = ("iql", "vdn", "qmix", "qtran", "coma")

@@ -14,6 +14,7 @@ if not os.path.isdir(os.path.join(__path__[0], "models")):
     __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
+    from parl_agents.acting.rollouts import rollout as rollout
     from parl_agents.agents.coma import COMAAgent as COMAAgent
     from parl_agents.agents.dqn import DQNAgent as DQNAgent
     from parl_agents.agents.policy import PolicyAgent as PolicyAgent
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from parl_agents.replay import EpisodeBuffer as EpisodeBuffer
     from parl_agents.replay import ReplayBuffer as ReplayBuffer
     from parl_agents.replaying import replay_run as replay_run
-    from parl_agents.rollouts import rollout as rollout
     from parl_agents.teams.make import make_teams as make_teams
     from parl_agents.training import train as train
     from parl_agents.training.seeds import train_seeds as train_seeds
@@ -65,7 +65,7 @@ _HOMES = {
     "make_teams": "teams.make",
     "plot": "plots",
     "replay_run": "replaying",
-    "rollout": "rollouts",
+    "rollout": "acting.rollouts",
     "train": "training",
     "train_seeds": "training.seeds",
 }

@@ -181,9 +181,10 @@ def typed_settings(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def tell_outcome(run: Any) -> None:
+    from parl_agents.training.run import outcome_of
+
     summary = run.summary
-    outcome = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
-    line = f"{outcome} after {summary['steps']:,} steps and {summary['seconds']:.1f} s"
+    line = f"{outcome_of(summary)} and {summary['seconds']:.1f} s"
     if summary["eval_return"] is not None:
         line += f": mean return {summary['eval_return']:.2f}"
         line += _wins(summary.get("win_rate"))

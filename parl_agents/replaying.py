@@ -4,12 +4,12 @@ import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from parl_agents.acting.rollouts import play
 from parl_agents.errors import UserError
 from parl_agents.evaluation import Evaluation, environment_for, evaluation_seeds
 from parl_agents.families.teams import Examiner, open_for_evaluation
 from parl_agents.loading import open_run
 from parl_agents.parts import Parts
-from parl_agents.rollouts import play
 from parl_agents.teams.random_actor import random_actor
 
 MAX_EPISODES = 1000

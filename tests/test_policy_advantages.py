@@ -6,11 +6,11 @@ import itertools
 import numpy as np
 import pytest
 
-from parl_agents.advantages import Estimator, RewardScaler, gae, minibatches, padded_size
 from parl_agents.experience import Chunk
+from parl_agents.experience.advantages import Estimator, RewardScaler, gae, minibatches, padded_size
+from parl_agents.experience.trajectories import from_chunks, from_episodes
 from parl_agents.replay.episodes import slot_type
 from parl_agents.teams.base import TeamSpaces
-from parl_agents.trajectories import from_chunks, from_episodes
 
 Step = collections.namedtuple("Step", "obs next_obs reward terminated ends age")
 SEEDS = range(12)

@@ -10,7 +10,6 @@ from paddle import to_tensor
 
 import parl_agents as pa
 from parl_agents.acting.policy import exponential_noise
-from parl_agents.advantages import minibatches
 from parl_agents.algorithms import A2C, A3C, IPPO, MAPPO, PPO
 from parl_agents.algorithms.base import Batch
 from parl_agents.algorithms.distributions import (
@@ -20,9 +19,10 @@ from parl_agents.algorithms.distributions import (
     MultiCategorical,
 )
 from parl_agents.compile import Gradient
+from parl_agents.experience.advantages import minibatches
+from parl_agents.experience.trajectories import Trajectories
 from parl_agents.models import ActorCritic, Model
 from parl_agents.spaces import ActionArray, Leaf, Spaces
-from parl_agents.trajectories import Trajectories
 
 LEAVES = (Leaf((), (3,), "float32"),)
 SB3_SPACES = {

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import parl_agents as pa
+from parl_agents.acting.greedy_play import evaluation_envs
 from parl_agents.envs import EnvMaker
-from parl_agents.greedy_play import evaluation_envs
 from parl_agents.trading import TradingEnv, command, compare
 from parl_agents.trading.baselines import BASELINES, TWAP, play_baseline
 from parl_agents.trading.comparison import Comparison, Estimate

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parl_agents.acting.base import Source
+from parl_agents.acting.rollouts import rollout
 from parl_agents.acting.team import TeamActing
 from parl_agents.console import say
 from parl_agents.envs import EnvMaker
 from parl_agents.errors import StoppedError
 from parl_agents.experience import Episode
-from parl_agents.rollouts import rollout
 from parl_agents.seeding import Purpose, Seeds, global_state, set_global_state
 from parl_agents.settings.policy_schema import AnyTeamConfig
 from parl_agents.teams.base import Teams

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parl_agents.actors.players import Orders, Player, PolicyPlayer
-from parl_agents.advantages import Estimator, minibatches, value_rows
 from parl_agents.experience import Episode
+from parl_agents.experience.advantages import Estimator, minibatches, value_rows
+from parl_agents.experience.trajectories import Trajectories, from_chunks
 from parl_agents.processes.shipping import pack, unpack
 from parl_agents.spaces import Columns
-from parl_agents.trajectories import Trajectories, from_chunks
 
 _WATCH_SECONDS = 0.5
 

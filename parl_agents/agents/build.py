@@ -1,6 +1,5 @@
 """Builds a DQN agent's three layers from a run's settings."""
 
-import inspect
 import itertools
 import math
 from collections.abc import Callable
@@ -8,29 +7,33 @@ from typing import Any
 
 import paddle
 
-from parl_agents.agents.construct import construct, construct_model
+from parl_agents.agents.construct import (
+    begin_building,
+    classes_of,
+    construct,
+    construct_model,
+    settings_among,
+)
 from parl_agents.agents.dqn import DQNAgent, size_of_input
-from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS, classes_of
+from parl_agents.agents.fit import ALGORITHM_SETTINGS, MODEL_SETTINGS
+from parl_agents.algorithms import DQN
 from parl_agents.errors import UserError
 from parl_agents.memory import require_memory
-from parl_agents.models.base import move_to
+from parl_agents.models import QNetwork
 from parl_agents.parts import Parts
 from parl_agents.schedules import Schedule
-from parl_agents.seeding import Purpose, Seeds
 from parl_agents.settings.schema import DQNConfig
 from parl_agents.spaces import Spaces
 
 
 def build_agent(config: DQNConfig, spaces: Spaces, parts: Parts, device: str = "cpu") -> DQNAgent:
-    algorithm_class, model = classes_of(parts)
-    paddle.set_device(device)
-    paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
-    if isinstance(model, paddle.nn.Layer):
-        move_to(model, device)
-    else:
-        model = _build_model(model, config, spaces)
-    settings = {name: getattr(config, name) for name in ALGORITHM_SETTINGS}
-    algorithm = construct(algorithm_class, {"model": model}, settings)
+    classes = classes_of(parts, DQN, model=QNetwork)
+    begin_building(config, device)
+    _require_room(config, spaces)
+    settings = settings_among(config, MODEL_SETTINGS)
+    model = construct_model(classes["model"], sizes_of(spaces), settings)
+    settings = settings_among(config, ALGORITHM_SETTINGS)
+    algorithm = construct(classes["algorithm"], {"model": model}, settings)
     algorithm.target_sync_updates = None  # The run syncs by steps or episodes.
     exponential = config.epsilon_schedule == "exponential"
     agent = DQNAgent(
@@ -88,7 +91,8 @@ def trial(model: paddle.nn.Layer, spaces: Spaces, run: Callable[[], None], form:
     except Exception as error:
         raise UserError(
             f"{type(model).__name__} fails on a batch of observations of shape "
-            f"{obs_shape_of(spaces)}. {form}\n{type(error).__name__}: {str(error).strip()[:400]}"
+            f"{sizes_of(spaces)['obs_shape']}. {form}\n"
+            f"{type(error).__name__}: {str(error).strip()[:400]}"
         ) from error
     finally:
         for hook in hooks:
@@ -96,22 +100,19 @@ def trial(model: paddle.nn.Layer, spaces: Spaces, run: Callable[[], None], form:
     return sum(math.prod(weights.shape) for weights in model.parameters()) + sum(products.values())
 
 
-def obs_shape_of(spaces: Spaces) -> Any:
-    """A number of features, an image's (C, H, W), or a dict of shapes."""
+def sizes_of(spaces: Spaces) -> dict[str, Any]:
+    """A Model's arguments: a number of features, an image's (C, H, W) or a dict of shapes."""
     shapes = spaces.encoded_shapes
-    if len(shapes) > 1:
-        return shapes
-    (shape,) = shapes.values()
-    return shape[0] if len(shape) == 1 else shape
+    shape: Any = shapes
+    if len(shapes) == 1:
+        (shape,) = shapes.values()
+        shape = shape[0] if len(shape) == 1 else shape
+    return {"obs_shape": shape, "n_actions": spaces.n_actions}
 
 
-def _build_model(factory: Callable[..., Any], config: DQNConfig, spaces: Spaces) -> paddle.nn.Layer:
+def _require_room(config: DQNConfig, spaces: Spaces) -> None:
     features = spaces.encoded_shapes.get("features", (0,))[0]
     widths = [features, *config.hidden, spaces.n_actions * (config.quantiles or 1)]
     floats = 12 * sum(map(math.prod, itertools.pairwise(widths)))
     floats += 6 * config.batch_size * (sum(widths) + config.quantiles**2)
     require_memory(4 * floats, "An update", "Lower hidden or batch_size.")
-    settings = {name: getattr(config, name) for name in MODEL_SETTINGS}
-    takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
-    sizes = {"obs_shape": obs_shape_of(spaces), "n_actions": spaces.n_actions}
-    return construct_model(factory, sizes if takes_sizes else {}, settings)

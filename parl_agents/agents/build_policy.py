@@ -1,6 +1,5 @@
 """Builds the three layers of A2C, A3C and PPO from a run's settings."""
 
-import inspect
 import itertools
 import math
 from collections.abc import Collection
@@ -8,21 +7,27 @@ from typing import Any
 
 import paddle
 
-from parl_agents.agents.build import obs_shape_of, trial
-from parl_agents.agents.construct import accepts, construct, construct_model, fit, fit_to_algorithm
+from parl_agents.agents.build import sizes_of, trial
+from parl_agents.agents.construct import (
+    accepts,
+    begin_building,
+    classes_of,
+    construct,
+    construct_model,
+    fit,
+    fit_to_algorithm,
+    settings_among,
+)
 from parl_agents.agents.policy import PolicyAgent
 from parl_agents.algorithms import A2C, A3C, PPO
 from parl_agents.errors import UserError
 from parl_agents.memory import require_memory
 from parl_agents.models import ActorCritic
-from parl_agents.models.base import move_to
 from parl_agents.parts import Parts
-from parl_agents.seeding import Purpose, Seeds
 from parl_agents.settings.algorithms import base_of
 from parl_agents.settings.policy_schema import PolicyConfig
 from parl_agents.settings.resolve import environment_preset
 from parl_agents.spaces import Spaces
-from parl_agents.user_code import resolve
 
 MODEL_SETTINGS = ("hidden", "activation", "recurrent", "initial_std")
 ALGORITHM_SETTINGS = (
@@ -36,19 +41,15 @@ _ALGORITHMS = {algorithm.NAME: algorithm for algorithm in (A2C, A3C, PPO)}
 def build_agent(
     config: PolicyConfig, spaces: Spaces, parts: Parts, device: str = "cpu"
 ) -> PolicyAgent:
-    algorithm_class, model = _classes(config, parts)
-    paddle.set_device(device)
-    paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
-    if isinstance(model, paddle.nn.Layer):
-        move_to(model, device)
-    else:
-        _require_room(config, spaces)
-        settings = _settings(config, MODEL_SETTINGS) | {"continuous": spaces.continuous}
-        takes_sizes = any(name not in settings for name in inspect.signature(model).parameters)
-        sizes = {"obs_shape": obs_shape_of(spaces), "n_actions": spaces.n_actions}
-        model = construct_model(model, sizes if takes_sizes else {}, settings)
+    classes = _classes(config, parts)
+    begin_building(config, device)
+    _require_room(config, spaces)
+    settings = settings_among(config, MODEL_SETTINGS) | {"continuous": spaces.continuous}
+    model = construct_model(classes["model"], sizes_of(spaces), settings)
     agent = PolicyAgent(
-        construct(algorithm_class, {"model": model}, _settings(config, ALGORITHM_SETTINGS)),
+        construct(
+            classes["algorithm"], {"model": model}, settings_among(config, ALGORITHM_SETTINGS)
+        ),
         spaces,
         normalize_observations=config.normalize_observations,
         normalize_rewards=config.normalize_rewards,
@@ -64,9 +65,9 @@ def fit_to_classes(agent: PolicyAgent, parts: Parts, chosen: Collection[str]) ->
     """The settings, with what the user's own classes do in place of those that they do not take.
     One that the user chose is refused.
     """
-    config, (_, model) = agent.config, _classes(agent.config, parts)
+    config, model = agent.config, _classes(agent.config, parts)["model"]
     usual = type(config)(**environment_preset(type(config), config.env))
-    real = _settings(usual, MODEL_SETTINGS) | {"recurrent": bool(agent.state_size)}
+    real = settings_among(usual, MODEL_SETTINGS) | {"recurrent": bool(agent.state_size)}
     idle = {name: value for name, value in real.items() if not accepts(model, name)}
     config = fit(config, idle, chosen, "Model", "add it to its constructor")
     if config.initial_std != usual.initial_std and not agent.spaces.continuous:
@@ -76,7 +77,7 @@ def fit_to_classes(agent: PolicyAgent, parts: Parts, chosen: Collection[str]) ->
             f"{type(agent.alg.model).__name__} takes `recurrent` but has no state_size. See "
             "docs/policy-gradients.md, or drop the setting."
         )
-    return fit_to_algorithm(config, agent.alg, _settings(config, ALGORITHM_SETTINGS), chosen)
+    return fit_to_algorithm(config, agent.alg, settings_among(config, ALGORITHM_SETTINGS), chosen)
 
 
 def probe_model(agent: PolicyAgent, config: PolicyConfig) -> float:
@@ -99,18 +100,8 @@ def probe_model(agent: PolicyAgent, config: PolicyConfig) -> float:
     return 6.0 * (agent.alg.batch_size or config.rollout_steps * config.num_envs) * operations
 
 
-def _classes(config: PolicyConfig, parts: Parts) -> tuple[type[A2C], Any]:
-    base = base_of(config)
-    given = (None if parts.algorithm == base else parts.algorithm, parts.model)
-    algorithm, model = (resolve(part) if isinstance(part, str) else part for part in given)
-    algorithm = algorithm or _ALGORITHMS[base]
-    if getattr(algorithm, "NAME", None) != base:
-        raise UserError(f"Expected a subclass of {base.upper()}, not {algorithm!r}.")
-    return algorithm, ActorCritic if model is None else model
-
-
-def _settings(config: PolicyConfig, names: Collection[str]) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in names if hasattr(config, name)}
+def _classes(config: PolicyConfig, parts: Parts) -> dict[str, Any]:
+    return classes_of(parts, _ALGORITHMS[base_of(config)], model=ActorCritic)
 
 
 def _require_room(config: PolicyConfig, spaces: Spaces) -> None:

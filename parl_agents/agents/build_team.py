@@ -9,7 +9,16 @@ import paddle
 
 from parl_agents.agents.build_policy import ALGORITHM_SETTINGS as POLICY_SETTINGS
 from parl_agents.agents.coma import COMAAgent
-from parl_agents.agents.construct import accepts, construct, construct_model, fit, fit_to_algorithm
+from parl_agents.agents.construct import (
+    accepts,
+    begin_building,
+    classes_of,
+    construct,
+    construct_model,
+    fit,
+    fit_to_algorithm,
+    settings_among,
+)
 from parl_agents.agents.team import TeamAgent
 from parl_agents.agents.team_policy import TeamPolicyAgent
 from parl_agents.algorithms import COMA, IPPO, IQL, MAPPO, QMIX, QTRAN, VDN
@@ -23,15 +32,11 @@ from parl_agents.models import (
     QMixer,
 )
 from parl_agents.models.agent_network import AgentInputs, memory_size
-from parl_agents.models.base import move_to
 from parl_agents.parts import Parts
 from parl_agents.schedules import Schedule
-from parl_agents.seeding import Purpose, Seeds
 from parl_agents.settings.algorithms import base_of
 from parl_agents.settings.policy_schema import AnyTeamConfig, IPPOConfig
-from parl_agents.settings.values import settings_of
 from parl_agents.teams.base import TeamSpaces
-from parl_agents.user_code import resolve
 
 _ALGORITHMS = {
     algorithm.NAME: algorithm for algorithm in (IQL, VDN, QMIX, QTRAN, COMA, IPPO, MAPPO)
@@ -56,15 +61,10 @@ def build_agent(
     config: AnyTeamConfig, spaces: TeamSpaces, parts: Parts, device: str = "cpu"
 ) -> TeamAgent | TeamPolicyAgent:
     classes = _classes(config, parts)
-    paddle.set_device(device)
-    paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
+    begin_building(config, device)
 
     def network(role: str, sizes: dict[str, int], **optional: Any) -> paddle.nn.Layer:
-        made = classes[role]
-        if not isinstance(made, paddle.nn.Layer):
-            return construct_model(made, sizes, _settings(config, role) | optional)
-        move_to(made, device)
-        return made
+        return construct_model(classes[role], sizes, _settings(config, role) | optional)
 
     inputs = AgentInputs(spaces, config.obs_last_action, config.obs_agent_id).size
     sizes = {"inputs": inputs, "n_actions": spaces.n_actions}
@@ -136,26 +136,12 @@ def probe(agent: TeamAgent | TeamPolicyAgent, slots: int) -> float:
 
 def _classes(config: AnyTeamConfig, parts: Parts) -> dict[str, Any]:
     base = base_of(config)
-    given = {
-        "algorithm": None if parts.algorithm == base else parts.algorithm,
-        "model": parts.model,
-        "mixer": parts.mixer,
-    }
-    classes: dict[str, Any] = {
-        "algorithm": _ALGORITHMS[base],
-        "model": ActorCritic if isinstance(config, IPPOConfig) else AgentNetwork,
-        "mixer": _CENTRAL_NETWORKS.get(base),
-    }
-    classes |= {
-        k: resolve(v) if isinstance(v, str) else v for k, v in given.items() if v is not None
-    }
-    if getattr(classes["algorithm"], "NAME", None) != base:
-        raise UserError(f"Expected a subclass of {base.upper()}, not {classes['algorithm']!r}.")
-    return classes
+    model = ActorCritic if isinstance(config, IPPOConfig) else AgentNetwork
+    return classes_of(parts, _ALGORITHMS[base], model=model, mixer=_CENTRAL_NETWORKS.get(base))
 
 
 def _settings(config: AnyTeamConfig, role: str) -> dict[str, Any]:
-    known = set(settings_of(type(config)))
+    settings = settings_among(config, _SETTINGS[role])
     if not isinstance(config, IPPOConfig):
-        known.remove("batch_size")  # Of episodes, which the learner draws.
-    return {name: getattr(config, name) for name in _SETTINGS[role] if name in known}
+        settings.pop("batch_size", None)  # Of episodes, which the learner draws.
+    return settings

@@ -11,7 +11,12 @@ from parl_agents.algorithms import Algorithm
 from parl_agents.algorithms.optimizers import Adam, Optimizer, RMSprop
 from parl_agents.errors import UserError
 from parl_agents.models import ActorCritic, AgentNetwork, CentralValue, JointValue, QMixer, QNetwork
+from parl_agents.models.base import move_to
+from parl_agents.parts import Parts
+from parl_agents.seeding import Purpose, Seeds
 from parl_agents.settings.schema import RunConfig
+from parl_agents.settings.values import settings_of
+from parl_agents.user_code import resolve
 
 Config = TypeVar("Config", bound=RunConfig)
 _OUR_NETWORKS = (QNetwork, ActorCritic, CentralValue, AgentNetwork, QMixer, JointValue)
@@ -32,6 +37,31 @@ def accepts(factory: Any, name: str) -> bool:
     return issubclass(factory, Algorithm) or any(accepts(base, name) for base in bases)
 
 
+def classes_of(parts: Parts, built_in: type[Algorithm], **usual: Any) -> dict[str, Any]:
+    """The Algorithm's class and, for each role in `usual`, a Model's class, factory or object."""
+    given = {role: getattr(parts, role) for role in ("algorithm", *usual)}
+    classes: dict[str, Any] = {"algorithm": built_in, **usual}
+    for role, part in given.items():
+        if part is not None and not (role == "algorithm" and part == built_in.NAME):
+            classes[role] = resolve(part) if isinstance(part, str) else part
+    own = classes["algorithm"]
+    if not isinstance(own, type) or getattr(own, "NAME", None) != built_in.NAME:
+        raise UserError(
+            f"Expected a subclass of parl_agents.algorithms.{built_in.__name__}, not {own!r}."
+        )
+    return classes
+
+
+def settings_among(config: RunConfig, names: Collection[str]) -> dict[str, Any]:
+    known = settings_of(type(config))
+    return {name: getattr(config, name) for name in names if name in known}
+
+
+def begin_building(config: RunConfig, device: str) -> None:
+    paddle.set_device(device)
+    paddle.seed(Seeds(config.seed, Purpose.PADDLE)[0])
+
+
 def construct(factory: Any, arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
     """`arguments` go by position. Their names serve the message."""
     accepted = {name: value for name, value in settings.items() if accepts(factory, name)}
@@ -49,7 +79,12 @@ def construct(factory: Any, arguments: Mapping[str, Any], settings: Mapping[str,
 def construct_model(
     factory: Any, arguments: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> paddle.nn.Layer:
-    model = construct(factory, arguments, settings)
+    """An object is only moved to the current device. A factory may know its sizes by itself."""
+    if isinstance(factory, paddle.nn.Layer):
+        move_to(factory, paddle.get_device())
+        return factory
+    takes_sizes = any(name not in settings for name in inspect.signature(factory).parameters)
+    model = construct(factory, arguments if takes_sizes else {}, settings)
     if not isinstance(model, paddle.nn.Layer):
         raise UserError(f"Expected a Model, but got {model!r}. Subclass parl_agents.models.Model.")
     return model

@@ -4,38 +4,23 @@ A preset's setting that they cannot take is dropped. One that the user chose is 
 """
 
 from collections.abc import Collection
-from typing import Any
 
 import paddle
 
-from parl_agents.agents.construct import accepts, fit
+from parl_agents.agents.construct import accepts, classes_of, fit
 from parl_agents.agents.dqn import overrides_learn, size_of_input
 from parl_agents.algorithms import DQN
-from parl_agents.errors import UserError
 from parl_agents.models import QNetwork
 from parl_agents.parts import Parts
 from parl_agents.settings.resolve import environment_preset
 from parl_agents.settings.schema import DQNConfig
-from parl_agents.user_code import resolve
 
 MODEL_SETTINGS = ("hidden", "dueling", "noisy", "quantiles", "recurrent")
 ALGORITHM_SETTINGS = ("gamma", "lr", "double", "td_loss", "max_grad_norm", "adam_eps", "target_tau")
 
 
-def classes_of(parts: Parts) -> tuple[type[DQN], Any]:
-    """The Algorithm's class, and the Model's class, factory or object."""
-    algorithm, model = parts.algorithm, QNetwork if parts.model is None else parts.model
-    if algorithm == "dqn":
-        algorithm = DQN
-    elif isinstance(algorithm, str):
-        algorithm = resolve(algorithm)
-    if not (isinstance(algorithm, type) and issubclass(algorithm, DQN)):
-        raise UserError(f"Expected a subclass of parl_agents.algorithms.DQN, not {algorithm!r}.")
-    return algorithm, resolve(model) if isinstance(model, str) else model
-
-
 def fit_to_classes(config: DQNConfig, parts: Parts, chosen: Collection[str]) -> DQNConfig:
-    algorithm, model = classes_of(parts)
+    algorithm, model = classes_of(parts, DQN, model=QNetwork).values()
     unused_widths = DQNConfig(**environment_preset(DQNConfig, config.env)).hidden
     real = {
         "hidden": unused_widths,

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import paddle
 
-from parl_agents.advantages import Estimator, RewardScaler, minibatches
 from parl_agents.agents.base import Agent, loss_in
 from parl_agents.algorithms import A2C
 from parl_agents.algorithms.base import GivenGradient
@@ -13,8 +12,9 @@ from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile import Function, Gradient, Update
 from parl_agents.compile.eager import to_array
 from parl_agents.errors import UserError
+from parl_agents.experience.advantages import Estimator, RewardScaler, minibatches
+from parl_agents.experience.trajectories import Trajectories
 from parl_agents.spaces import Columns
-from parl_agents.trajectories import Trajectories
 
 
 class OnPolicyAgent(Agent):

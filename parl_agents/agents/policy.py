@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from parl_agents.acting.policy import PolicyActing
-from parl_agents.advantages import in_blocks, value_rows
 from parl_agents.agents.inputs import Inputs
 from parl_agents.agents.on_policy import OnPolicyAgent
 from parl_agents.algorithms import A2C, IPPO
@@ -14,9 +13,10 @@ from parl_agents.compile import Function
 from parl_agents.envs.adapter import adapt
 from parl_agents.envs.describe import describe
 from parl_agents.errors import UserError
+from parl_agents.experience.advantages import in_blocks, value_rows
+from parl_agents.experience.trajectories import Trajectories
 from parl_agents.models import Preprocess
 from parl_agents.spaces import Columns, Spaces, rows_of
-from parl_agents.trajectories import Trajectories
 
 
 class PolicyAgent(PolicyActing, OnPolicyAgent):

@@ -9,9 +9,9 @@ from parl_agents.agents.on_policy import OnPolicyAgent
 from parl_agents.agents.team import BaseTeamAgent
 from parl_agents.algorithms import IPPO, MAPPO
 from parl_agents.errors import UserError
+from parl_agents.experience.trajectories import from_episodes
 from parl_agents.spaces import Columns
 from parl_agents.teams.base import TeamSpaces
-from parl_agents.trajectories import from_episodes
 
 
 class TeamPolicyAgent(OnPolicyAgent, BaseTeamAgent):

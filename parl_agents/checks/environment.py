@@ -17,6 +17,7 @@ from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.seeding import Purpose, Seeds, borrowed_globals
 from parl_agents.spaces import Columns, Leaf
+from parl_agents.teams.make import TEAM_PREFIXES
 
 _INTERFACE = Result("interface", "Do reset() and step() return what they should?")
 _SPACES = Result("spaces", "Do the observations stay within their space?")
@@ -57,7 +58,7 @@ class _NoEnvironmentError(UserError):
 
 
 def _require_single_agent(maker: EnvMaker) -> None:
-    if isinstance(maker.env, str) and maker.env.startswith(("battle/", "sc2/", "game/")):
+    if isinstance(maker.env, str) and maker.env.startswith(TEAM_PREFIXES):
         raise _NoEnvironmentError(_TEAM.format(maker.env))
     try:
         env = maker.bare()

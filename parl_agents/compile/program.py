@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -193,7 +194,7 @@ class Program:
         named = {f"out/{name}": value for name, value in outputs.items()}
         model = self._graph.finish(named)
         weights = sum(math.prod(tensor.shape) for tensor in self._tensors)
-        threads = min(usable_cores(), 8) if weights >= _THREADED_FROM_WEIGHTS else 1
+        threads = _threads() if weights >= _THREADED_FROM_WEIGHTS else 1
         self._session = open_session(model, threads)
         for name, value in named.items():
             self._memory.setdefault(name, np.zeros(value.shape, value.dtype))
@@ -206,3 +207,11 @@ class Program:
         self.outputs = {name: self._memory[f"out/{name}"] for name in self._reported}
         self.gradient: Any = self._memory.get("out/gradient")
         del self._graph
+
+
+def _threads() -> int:
+    """Runs that share the cores are given a limit, since idle threads spin. Paddle overwrites
+    OMP_NUM_THREADS, so it is OpenBLAS's that is read.
+    """
+    limit = os.environ.get("OPENBLAS_NUM_THREADS", "")
+    return min(usable_cores(), 8, (limit.isdecimal() and int(limit)) or 8)

@@ -7,11 +7,11 @@ from parl_agents.acting.step_source import made_up_chunk
 from parl_agents.actors.players import Player, PolicyPlayer
 from parl_agents.actors.workers import Host
 from parl_agents.errors import UserError
+from parl_agents.experience.trajectories import from_chunks
 from parl_agents.families import solo
 from parl_agents.parts import Parts
 from parl_agents.settings.policy_schema import A3CConfig, PolicyConfig
 from parl_agents.spaces import Spaces
-from parl_agents.trajectories import from_chunks
 
 if TYPE_CHECKING:
     from parl_agents.agents.policy import PolicyAgent

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 import msgspec
 
 from parl_agents.acting.base import Source
+from parl_agents.acting.greedy_play import evaluation_envs, play, record, report_cut
 from parl_agents.acting.step_source import LocalSource, env_maker
 from parl_agents.actors.crew import hire
 from parl_agents.actors.players import Player
@@ -20,13 +21,13 @@ from parl_agents.envs import EnvGroup, EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.families import Assembly, family_of
-from parl_agents.greedy_play import evaluation_envs, play, record, report_cut
 from parl_agents.parts import Parts, own_parts
 from parl_agents.realtime.making import is_live
 from parl_agents.runs.gif import GifRecorder
 from parl_agents.settings.algorithms import base_of
 from parl_agents.settings.schema import RunConfig
 from parl_agents.spaces import Spaces
+from parl_agents.teams.make import TEAM_PREFIXES
 
 if TYPE_CHECKING:
     from parl_agents.training.learner import Learner
@@ -55,7 +56,7 @@ class SoloFamily(Protocol):
 
 def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     config = plan.config
-    if config.env.startswith(("battle/", "sc2/", "game/")):
+    if config.env.startswith(TEAM_PREFIXES):
         other = "qmix" if base_of(config) == "dqn" else "mappo"
         raise UserError(f"{config.env} has a team of agents. Use: parl-agents train {other}")
     if config.prices and config.env != "trading":

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from parl_agents.acting.base import Source
+from parl_agents.acting.rollouts import evaluation_rollout, play
 from parl_agents.acting.team_source import TeamSource, open_teams
 from parl_agents.actors.crew import hire
 from parl_agents.actors.players import TeamPlayer
@@ -22,7 +23,6 @@ from parl_agents.families import Assembly
 from parl_agents.memory import require_memory
 from parl_agents.parts import Parts, own_parts
 from parl_agents.replay.episodes import pack, slot_type
-from parl_agents.rollouts import evaluation_rollout, play
 from parl_agents.settings.policy_schema import AnyTeamConfig, IPPOConfig
 from parl_agents.settings.team_schema import TeamConfig
 from parl_agents.teams.base import Teams, TeamSpaces

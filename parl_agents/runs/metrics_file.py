@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from parl_agents.decoding import decoded
 from parl_agents.errors import UserError
 from parl_agents.settings.values import canonical_name
 
@@ -40,10 +41,7 @@ def read_metrics(path: Path) -> dict[str, np.ndarray]:
 
 def _split(path: Path) -> tuple[list[str], list[_Line]]:
     """The header is the first line that names `steps`, and it tells the separator."""
-    from bs4 import UnicodeDammit
-
-    content = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "gb18030", "cp1252"])
-    lines = (content.unicode_markup or "").splitlines()
+    lines = decoded(path.read_bytes()).splitlines()
     for start, line in enumerate(lines):
         for separator in ",;\t|":
             names = [canonical_name(cell.replace(" ", "_")) for cell in _cells(line, separator)]

@@ -10,6 +10,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
+from parl_agents.decoding import decoded
 from parl_agents.errors import UserError
 
 MAX_FILE_BYTES = 100_000
@@ -21,11 +22,7 @@ def read_settings_file(path: Path) -> dict[Any, Any]:
         raise UserError(f"There is no settings file {path}. Check the path and the current folder.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a settings file.")
-    from bs4 import UnicodeDammit
-
-    # After a byte-order mark, the first of these that fits. A guess would misread short files.
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "gb18030", "cp1252"])
-    return parse_yaml((text.unicode_markup or "").replace("\N{NO-BREAK SPACE}", " "), str(path))
+    return parse_yaml(decoded(path.read_bytes()).replace("\N{NO-BREAK SPACE}", " "), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> dict[Any, Any]:

@@ -18,6 +18,7 @@ from parl_agents.teams.sc2 import StarCraftTeams
 from parl_agents.teams.time_limit import TimeLimit
 from parl_agents.teams.tuple_team import TupleTeam
 
+TEAM_PREFIXES = ("battle/", "sc2/", "game/")  # Of the built-in names.
 TEAM_REWARDS = ("sum", "mean")
 
 

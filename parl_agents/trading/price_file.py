@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from parl_agents.console import say
+from parl_agents.decoding import decoded
 from parl_agents.errors import UserError
 from parl_agents.trading.amounts import price_column, volume_column
 from parl_agents.trading.options import FileFormat
@@ -86,15 +87,8 @@ def _read(path: Path, _stamp: tuple[int, int], form: FileFormat) -> Series:
     return series
 
 
-def _text(path: Path) -> str:
-    from bs4 import UnicodeDammit
-
-    decoded = UnicodeDammit(_content(path), user_encodings=["utf-8", "gb18030", "cp1252"])
-    return decoded.unicode_markup or ""
-
-
 def _columns(path: Path, form: FileFormat) -> dict[str, Column]:
-    table = find_table(_text(path), form, str(path))
+    table = find_table(decoded(_content(path)), form, str(path))
     columns: dict[str, Column] = {}
     symbol = None
     for block in table.blocks():

@@ -8,12 +8,12 @@ from parl_agents.actors.workers import Gradients
 from parl_agents.agents.on_policy import OnPolicyAgent
 from parl_agents.agents.team_policy import TeamPolicyAgent
 from parl_agents.experience import Chunk
+from parl_agents.experience.trajectories import from_chunks
 from parl_agents.replay import EpisodeBuffer
 from parl_agents.schedules import Schedule
 from parl_agents.settings.policy_schema import A3CConfig, IPPOConfig, PolicyConfig
 from parl_agents.spaces import joined
 from parl_agents.training.learner import Learner
-from parl_agents.trajectories import from_chunks
 
 
 class Unlearned(list[Chunk]):

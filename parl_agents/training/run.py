@@ -10,6 +10,11 @@ from typing import Any
 from parl_agents.runs.folder import RunFolder
 
 
+def outcome_of(summary: dict[str, Any]) -> str:
+    word = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
+    return f"{word} after {summary['steps']:,} steps"
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     """A notebook shows it as its summary and its curve."""

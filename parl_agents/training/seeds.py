@@ -17,6 +17,7 @@ from parl_agents.plots.comparison import compare
 from parl_agents.processes.link import ChildLostError, ChildRaisedError
 from parl_agents.training.plan import Plan
 from parl_agents.training.progress import Progress
+from parl_agents.training.run import outcome_of
 from parl_agents.training.seed_list import parse_seeds
 from parl_agents.training.seed_plans import Request
 from parl_agents.training.seed_process import POLL_SECONDS, SeedProcess
@@ -169,8 +170,7 @@ class _Batch:
         if summary is not None:
             self.summaries[seed] = summary
             if not self._quiet:
-                outcome = {True: "Solved", False: "Not solved", None: "Trained"}[summary["solved"]]
-                say(f"[seed {seed}] {outcome} after {summary['steps']:,} steps.")
+                say(f"[seed {seed}] {outcome_of(summary)}.")
         elif not self.stop():
             self._fail(seed, "Its process was told to exit.")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from parl_agents.experience.trajectories import Trajectories
 from parl_agents.spaces import Columns, rows_of
-from parl_agents.trajectories import Trajectories
 
 _VALUES_AT_ONCE = (32, 512)  # The fewest and the most rows.
 

@@ -1,0 +1,5 @@
+"""Experience on its way to a loss: chunks, trajectories and advantages. No Paddle here."""
+
+from parl_agents.experience.chunks import Chunk, Episode
+
+__all__ = ["Chunk", "Episode"]
