@@ -21,7 +21,7 @@ DEPENDENCIES = [
     "matplotlib>=3.7",
     "msgspec>=0.18",
     "numba>=0.59",
-    "numpy>=1.24",
+    "numpy>=2.2.5",  # In earlier ones, a view of a tensor is read-only.
     "onnx>=1.17",
     "onnxruntime>=1.20",
     "pillow>=10",
@@ -34,7 +34,7 @@ DEPENDENCIES = [
     # Paddle 2.6 imports it without declaring it, and from 3.12 a new environment lacks it.
     "setuptools; python_version >= '3.12'",
     "tensorboardX>=2.6",
-    "threadpoolctl>=3",
+    "threadpoolctl>=3.5",
     "tqdm>=4.66",
 ]
 

@@ -14,6 +14,7 @@ import paddle
 from paddle import Tensor
 
 from parl_agents.errors import UserError
+from parl_agents.models.base import assign
 
 Tensors = dict[str, Tensor]
 
@@ -102,7 +103,7 @@ class Optimizer:
     def set_state_dict(self, state: dict[str, np.ndarray | int]) -> None:
         self.count = int(state["count"])
         for name, moment in self.moments.items():
-            moment.set_value(state[name])
+            assign(moment, np.asarray(state[name]))
 
 
 class Adam(Optimizer):

@@ -14,6 +14,13 @@ def weights_of(layer: paddle.nn.Layer) -> dict[str, np.ndarray]:
     return {name: np.array(tensor.numpy()) for name, tensor in layer.state_dict().items()}
 
 
+def assign(tensor: paddle.Tensor, values: np.ndarray) -> None:
+    """In place. `set_value` would move the tensor to the process's current device."""
+    source = paddle.to_tensor(np.array(values, order="C").reshape(tensor.shape), place=tensor.place)
+    with paddle.no_grad():
+        tensor.copy_(source if source.dtype == tensor.dtype else source.astype(tensor.dtype), True)
+
+
 def load_weights(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray]) -> None:
     """Set all the weights or, if any does not fit, none."""
     tensors = layer.state_dict()
@@ -26,7 +33,7 @@ def load_weights(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray]) -> N
                 f"{needed}, and they hold {given}. Use the model that they came from."
             )
     for name, tensor in tensors.items():
-        tensor.set_value(np.array(weights[name], dtype=tensor.numpy().dtype))
+        assign(tensor, weights[name])
 
 
 def blend_weights(source: paddle.nn.Layer, target: paddle.nn.Layer, share: float) -> None:

@@ -12,6 +12,7 @@ import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
+from parl_agents.models.base import assign
 from parl_agents.models.layers import Observation
 from parl_agents.spaces import Columns, Leaf, Spaces
 
@@ -36,9 +37,9 @@ class Normalizer(nn.Layer):
         before = values - mean
         mean = mean + before.sum(axis=0) / count
         squares = squares + (before * (values - mean)).sum(axis=0)
-        self.moments.set_value(np.stack([count, mean, squares]))
-        self.shift.set_value(mean.astype(np.float32))
-        self.gain.set_value((1 / np.sqrt(squares / count + 1e-8)).astype(np.float32))
+        assign(self.moments, np.stack([count, mean, squares]))
+        assign(self.shift, mean.astype(np.float32))
+        assign(self.gain, (1 / np.sqrt(squares / count + 1e-8)).astype(np.float32))
 
 
 class Preprocess(nn.Layer):

@@ -145,6 +145,7 @@ def test_one_copy_to_a_device_keeps_values_shapes_and_types():
         "action": np.array([0, -3, 2**24 - 1]),
         "mask": np.array([[True, False]]),
         "reward": np.float32([0.1, -1e30]),
+        "large": np.array([2**24 + 1]),
     }
     for name, tensor in to_tensors_in_one_copy(columns, paddle.CPUPlace()).items():
         np.testing.assert_array_equal(tensor.numpy(), columns[name], strict=True)

@@ -24,7 +24,7 @@ from conftest import (
     succeed,
 )
 from paddle import create_parameter, nn, optimizer
-from tasks import Cue, Guess, Tempting, Walk
+from tasks import Cue, Guess, PaysOne, Tempting, Walk
 
 import parl_agents as pa
 from parl_agents.algorithms import DQN, Adam
@@ -324,3 +324,23 @@ def test_resuming_does_not_ask_for_the_buffers_memory_twice(monkeypatch):
     quick_train(Walk, out="a", steps=3000, buffer_size=3000, learning_starts=3000)
     monkeypatch.setattr("parl_agents.memory.available_bytes", lambda: 50_000)
     assert pa.train(env=Walk, resume="a", steps=3010).summary["steps"] == 3010
+
+
+def test_a_checkpoint_that_a_reader_holds_as_on_windows_does_not_end_the_run(monkeypatch, no_curve):
+    replace, unlink, refusals = Path.replace, Path.unlink, [PermissionError] * 2
+
+    def held_replace(draft, path):
+        if path.name == "best.safetensors" and path.exists() and refusals:
+            raise refusals.pop()
+        return replace(draft, path)
+
+    def held_unlink(path, missing_ok=False):
+        if path.name == "step-0000000000.safetensors":
+            raise PermissionError
+        unlink(path, missing_ok)
+
+    monkeypatch.setattr(Path, "replace", held_replace)
+    monkeypatch.setattr(Path, "unlink", held_unlink)
+    run = quick_train(PaysOne, checkpoint_every_steps=100)
+    assert not refusals
+    assert run.summary["steps"] == 600

@@ -9,6 +9,7 @@ import paddle
 
 from parl_agents.algorithms import Algorithm
 from parl_agents.compile.eager import to_array
+from parl_agents.models.base import assign
 
 _SAVED = (int, float, np.number, np.bool_, np.ndarray, paddle.Tensor)
 _CONTAINERS = (list, dict, set)
@@ -48,7 +49,7 @@ class Attributes:
             if not isinstance(current, paddle.Tensor):
                 holder[key] = value[()] if isinstance(current, np.generic) else copy.copy(value)
             elif tuple(current.shape) == value.shape:
-                current.set_value(value)  # In place: an optimiser may hold it.
+                assign(current, value)  # In place: an optimiser may hold it.
             else:
                 holder[key] = paddle.to_tensor(value, place=current.place)
             places.add((id(holder), key))

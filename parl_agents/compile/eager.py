@@ -24,14 +24,22 @@ def share_memory(columns: Columns, place: paddle.CPUPlace | paddle.CUDAPlace) ->
 def to_tensors_in_one_copy(columns: Columns, place: paddle.CUDAPlace) -> Tensors:
     """Each copy to a GPU waits for it, so the batch crosses as one float32 array.
 
-    Whole numbers survive that up to 2 ** 24, far above any action or index in a batch.
+    Images, which would be four times as large, and whole numbers that it cannot hold go apart.
     """
-    packed = np.concatenate([array.ravel() for array in columns.values()], dtype=np.float32)
-    parts = paddle.to_tensor(packed, place=place).split([a.size for a in columns.values()])
-    return {
-        name: part.reshape(array.shape).astype(array.dtype.name)
-        for (name, array), part in zip(columns.items(), parts, strict=True)
-    }
+    packs = {name: array for name, array in columns.items() if _suits_float32(array)}
+    tensors = {k: paddle.to_tensor(v, place=place) for k, v in columns.items() if k not in packs}
+    if packs:
+        packed = np.concatenate([array.ravel() for array in packs.values()], dtype=np.float32)
+        parts = paddle.to_tensor(packed, place=place).split([a.size for a in packs.values()])
+        for (name, array), part in zip(packs.items(), parts, strict=True):
+            tensors[name] = part.reshape(array.shape).astype(array.dtype.name)
+    return {name: tensors[name] for name in columns}
+
+
+def _suits_float32(array: np.ndarray) -> bool:
+    if array.dtype.kind == "i":
+        return bool(np.abs(array).max(initial=0) <= 2**24)
+    return array.dtype in (np.float32, bool)
 
 
 def to_array(value: paddle.Tensor | np.ndarray | float) -> np.ndarray:

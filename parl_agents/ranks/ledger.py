@@ -7,6 +7,7 @@ import paddle
 
 from parl_agents.agents.attributes import Attributes
 from parl_agents.algorithms import Algorithm
+from parl_agents.models.base import assign
 from parl_agents.models.host import as_array, is_on_host
 
 _SWITCHES = "switches"
@@ -42,7 +43,7 @@ class Ledger:
         tensors, attributes = self._tensors(), {}
         for name, value in changes.items():
             if name in tensors:
-                tensors[name].set_value(value.reshape(tensors[name].shape))
+                assign(tensors[name], value)
             elif name == _SWITCHES:
                 self._switch(value)
             else:

@@ -16,8 +16,8 @@ class WallClock:
     now = staticmethod(time.perf_counter)
 
     def wait_until(self, moment: float, interruption: threading.Event) -> None:
-        while (left := moment - self.now()) > 0 and not interruption.wait(left):
-            pass
+        while (left := moment - self.now()) > 0 and not interruption.wait(min(left, 0.5)):
+            pass  # In pieces, since Ctrl-C does not interrupt a wait on Windows.
 
 
 class VirtualClock:

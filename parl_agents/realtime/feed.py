@@ -1,6 +1,7 @@
 """Live sessions as a learner's source of experience, and as its examiner."""
 
 import contextlib
+import ctypes
 import gc
 import sys
 import time
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from parl_agents.training.learner import Learner
 
 _BEHIND_SECONDS = 1.0
-_SWITCH_SECONDS = 2e-4
+_SWITCH_SECONDS = 1e-3 if sys.platform == "win32" else 2e-4  # Windows waits whole milliseconds.
 
 
 @contextlib.contextmanager
@@ -36,9 +37,13 @@ def prompt_threads() -> Iterator[None]:
     before = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()
+    if sys.platform == "win32":  # Or else a wait ends only at the next multiple of 15.6 ms.
+        ctypes.windll.winmm.timeBeginPeriod(1)
     try:
         yield
     finally:
+        if sys.platform == "win32":
+            ctypes.windll.winmm.timeEndPeriod(1)
         gc.unfreeze()
         sys.setswitchinterval(before)
 

@@ -88,7 +88,14 @@ class Live:
         """Wait until the run is over and saved. If it failed, this raises its error."""
         if self._outcome is None:
             raise UserError("A saved agent only answers, so there is no new run.")
-        return self._outcome.result()
+        return _first_done(self._outcome).result()
+
+
+def _first_done(*futures: concurrent.futures.Future[Any]) -> concurrent.futures.Future[Any]:
+    """It polls, since Ctrl-C does not interrupt a wait on Windows."""
+    while True:
+        for done in concurrent.futures.wait(futures, 0.1, concurrent.futures.FIRST_COMPLETED).done:
+            return done
 
 
 def live(
@@ -133,9 +140,8 @@ def live(
 
     atexit.register(stop)  # A program that ends without closing still gets its run saved.
     threading.Thread(target=learn, name="learner", daemon=True).start()
-    futures: list[concurrent.futures.Future[Any]] = [source.hub, outcome]
     try:
-        concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_COMPLETED)
+        _first_done(source.hub, outcome)
     except KeyboardInterrupt:
         stop()
         raise

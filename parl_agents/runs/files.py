@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from parl_agents.errors import UserError, WriteError
+
+_ATTEMPTS = 50
 
 
 @contextlib.contextmanager
@@ -29,9 +32,19 @@ def atomically(path: Path) -> Iterator[Path]:
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            draft.replace(path)
+            _replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses for as long as another process reads the file."""
+    for _ in range(_ATTEMPTS - 1 if path.is_file() else 0):
+        with contextlib.suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(0.1)
+    draft.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

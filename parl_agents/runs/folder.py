@@ -95,7 +95,10 @@ class RunFolder:
         write_state(path, state)
         checkpoints = self.checkpoints()
         for old in checkpoints[checkpoints.index(path) + _KEPT_CHECKPOINTS :]:
-            old.unlink()
+            with contextlib.suppress(
+                OSError
+            ):  # On Windows it may be open. The next save tries again.
+                old.unlink()
 
     def read_latest(
         self, only: Collection[str] | None = None, set_damaged_aside: bool = False

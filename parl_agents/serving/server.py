@@ -37,8 +37,9 @@ def claimed(host: str, port: int) -> Iterator[socket.socket]:
 
 def run(app: web.Application, listener: socket.socket, live: Live) -> None:
     stop = StopRequest()
-    with stop.listening():
-        asyncio.run(_listen(app, listener, live, stop))
+    # Windows' default loop stops listening when one client resets its connection.
+    with stop.listening(), contextlib.closing(asyncio.SelectorEventLoop()) as loop:
+        loop.run_until_complete(_listen(app, listener, live, stop))
 
 
 async def _listen(
