@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import os
 import sys
 import zlib
 from pathlib import Path
@@ -70,7 +71,7 @@ def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check the path and the current folder.")
     # The time is in the name so that a notebook sees the file's edits.
-    name = f"{path.stem}_{zlib.crc32(f'{path}{path.stat().st_mtime_ns}'.encode()):08x}"
+    name = f"{path.stem}_{zlib.crc32(os.fsencode(f'{path}{path.stat().st_mtime_ns}')):08x}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None

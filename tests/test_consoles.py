@@ -15,7 +15,6 @@ from parl_agents.console import say, show
 
 NAME = "实验🚀한"  # GBK has only the first two.
 IN_GBK = "实验\\U0001f680\\ud55c"
-PLAIN_PRINT = pytest.mark.xfail(raises=UnicodeEncodeError, strict=True, reason="uses print()")
 BRIEFLY = "--steps 200 --eval-episodes 2"
 # Each with its exit status.
 COMMANDS = {
@@ -25,9 +24,10 @@ COMMANDS = {
     "evaluate NAME/a --episodes 1": 0,
     "evaluate NAME/missing": 2,
     "export NAME/a --out NAME/policy.onnx": 0,
+    "export NAME/a --out NAME/policy --format paddle": 0,
     "diagnose NAME/a": 0,
     "plot NAME/a --by-folder --title NAME --out NAME/plot.png": 0,
-    "check NAME/missing.py:train": 2,
+    "check NAME/pole.py:make --steps 100": 0,
     "serve NAME/missing": 2,
     "replay --env battle/3m --policy random --episodes 1 --out NAME/replays": 0,
     "maps": 0,
@@ -69,6 +69,8 @@ def gbk_console():
 )
 def test_commands_take_a_name_that_the_console_cannot_show(variables, shown):
     wanted = {k: v for k, v in COMMANDS.items() if paddle_can_trace() or "onnx" not in k}
+    Path(NAME).mkdir()
+    Path(NAME, "pole.py").write_bytes(b"import gymnasium as g\nmake=lambda: g.make('CartPole-v1')")
     result = succeed("-c", RUN_COMMANDS, NAME, *wanted, env=variables, encoding="gbk")
     assert json.loads(result.stdout.splitlines()[-1]) == wanted
     assert f"The run is in {shown}" in result.stdout
@@ -83,7 +85,6 @@ def test_only_what_the_console_lacks_is_escaped(write):
     assert shown().strip() == IN_GBK
 
 
-@PLAIN_PRINT
 def test_plot_from_python(no_curve):
     run = quick_train("CartPole-v1", out=NAME)
     with gbk_console() as shown:
@@ -91,14 +92,12 @@ def test_plot_from_python(no_curve):
     assert IN_GBK in shown()
 
 
-@PLAIN_PRINT
 def test_train_seeds_from_python():
     with gbk_console() as shown:
         pa.train_seeds("dqn", seeds=[0, 1], steps=100, eval_episodes=1, out=NAME)
     assert f"The runs are in {IN_GBK}" in shown()
 
 
-@PLAIN_PRINT
 def test_pymarls_print_config_from_python():
     words = ["print_config", "--config=vdn", "--env-config=battle", "with", f"name={NAME}"]
     with gbk_console() as shown:

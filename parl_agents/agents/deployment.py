@@ -1,5 +1,7 @@
 """An agent's greedy policy as a file that runs without this package."""
 
+import shutil
+import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,4 +74,9 @@ def save_paddle_outputs(
     specs = list(map(paddle.static.InputSpec, shapes, dtypes, inputs))
     with writing(prefix), agent.evaluating(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        paddle.jit.save(_Policy(agent, inputs, outputs), str(prefix), [specs])
+        # Paddle writes names as UTF-8, which under a GBK locale are another folder's.
+        with tempfile.TemporaryDirectory() as draft:
+            paddle.jit.save(_Policy(agent, inputs, outputs), str(Path(draft, "_")), [specs])
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            for file in Path(draft).iterdir():
+                shutil.copyfile(file, f"{prefix}{file.name[1:]}")

@@ -6,6 +6,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+from parl_agents.console import show
 from parl_agents.errors import UserError
 from parl_agents.plots.comparison import Row, compare
 from parl_agents.runs.files import atomically, require_new_file
@@ -60,7 +61,7 @@ def plot(
     with atomically(path) as draft:
         drawing.figure.savefig(draft, format=path.suffix[1:].lower(), dpi=_DPI)
     if not quiet:
-        print(f"{comparison}\nWrote {path}")
+        show(f"{comparison}\nWrote {path}")
     return Plot(path, comparison.rows, comparison.notes, str(comparison), drawing.figure)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from parl_agents.cli import exit_status
+from parl_agents.console import show
 from parl_agents.pymarl.config import read_config
 from parl_agents.pymarl.words import parser, read_words
 from parl_agents.settings.files import to_yaml
@@ -26,7 +27,7 @@ def main(arguments: Sequence[Any] | None = None) -> "Run | Evaluation | None":
         return None
     config = read_config(words)
     if words.print_config or words.only_prints:
-        print(to_yaml(config.plain))
+        show(to_yaml(config.plain))
     if words.only_prints:
         return None
 

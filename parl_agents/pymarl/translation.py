@@ -229,7 +229,7 @@ def _refuse_conflicts(keys: Keys, algorithm: str) -> None:
                 f"{key} needs a model to load. Add checkpoint_path=FOLDER, one of those in "
                 f"{keys.local_results_path}/models."
             )
-    if set(keys.name) & set('/\\:*?"<>|\0') or len(keys.name.encode()) > 200:
+    if set(keys.name) & set('/\\:*?"<>|\0') or len(keys.name.encode(errors="replace")) > 200:
         raise UserError(
             f"name={keys.name} cannot start a folder's name. Keep it short, and leave out "
             '/ \\ : * ? " < > |.'

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from parl_agents.console import say
+from parl_agents.console import in_notebook, say
 
 _SHOWN = {
     "train_return": "return",
@@ -39,18 +39,13 @@ class _NotebookBar(tqdm):
             )
 
 
-def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return bool(ipython and hasattr(ipython.get_ipython(), "kernel"))
-
-
 class Progress:
     def __init__(self, steps: int, total: int, quiet: bool) -> None:
-        live = sys.stderr.isatty() or _in_notebook()
+        live = sys.stderr.isatty() or in_notebook()
         options: dict[str, Any] = {"total": total, "initial": steps, "unit": "step"}
         self._bar: tqdm = (
             _NotebookBar(**options, disable=quiet, file=io.StringIO(), ncols=0, mininterval=0.5)
-            if _in_notebook()
+            if in_notebook()
             else tqdm(**options, disable=quiet or not live, dynamic_ncols=True)
         )
         self._total = total

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from parl_agents.console import say
+from parl_agents.console import say, show
 from parl_agents.devices import rank_devices, usable_cores
 from parl_agents.errors import UserError
 from parl_agents.parts import Parts
@@ -85,10 +85,10 @@ def train_seeds(
 
 def _print_table(parent: Path) -> None:
     try:
-        print(compare([parent]))
+        show(str(compare([parent])))
     except UserError as error:  # No episode has ended.
-        print(f"There is no table: {error}")
-    print(f"The runs are in {parent}")
+        show(f"There is no table: {error}")
+    show(f"The runs are in {parent}")
 
 
 class _Batch:
