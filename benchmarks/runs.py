@@ -26,7 +26,7 @@ def returns(runs: list[Measured]) -> str:
 
 def outcome(runs: list[Measured]) -> list[object]:
     solved = f"{sum(bool(run.report['solved']) for run in runs)} of {len(runs)}"
-    solved = "no threshold" if runs[0].report["target_return"] is None else solved
+    solved = "no threshold" if runs[0].report["solved"] is None else solved
     steps = int(statistics.median(run.report["steps"] for run in runs))
     return [solved, returns(runs), steps, median_seconds(runs), max(run.seconds for run in runs)]
 

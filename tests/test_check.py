@@ -519,3 +519,19 @@ def test_a_doubtful_environment_passes_with_a_note(env, words):
     report = check(env)
     assert report.passed
     assert words in str(report)
+
+
+def test_a_program_reads_its_settings_but_cannot_save_over_the_users_model():
+    Path("saved").mkdir()
+    Path("saved/model.txt").write_text("trained for a week", "utf-8")
+    Path("settings.txt").write_text("0", "utf-8")
+    seen = []
+
+    def train(env, steps, gamma):
+        seen.append(int(Path("settings.txt").read_text("utf-8")))
+        Path("saved/model.txt").write_text("a probe's", "utf-8")
+        return lambda obs: 0
+
+    assert not check(train, steps=5).passed
+    assert set(seen) == {0}
+    assert Path("saved/model.txt").read_text("utf-8") == "trained for a week"

@@ -6,6 +6,7 @@ from typing import Any
 from parl_agents.checks import environment, guest
 from parl_agents.checks.programs import as_program
 from parl_agents.checks.report import Report, Result
+from parl_agents.checks.scratch import scratch_folder
 from parl_agents.checks.trials import Trials
 from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
@@ -28,7 +29,8 @@ def check(
     name = name or type(subject).__name__
     found = _load(subject, verbose)
     if program := as_program(found, name):
-        results = _until_failure(Trials(program, steps, seed, verbose, quiet).results())
+        with scratch_folder():
+            results = _until_failure(Trials(program, steps, seed, verbose, quiet).results())
         return Report(f"{name}, {program.describe()}", results)
     with guest.hosting(verbose):
         results = _until_failure(environment.results(EnvMaker(found), steps, seed))

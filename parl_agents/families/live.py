@@ -70,7 +70,7 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     if isinstance(source, OwnLoop):
         feed.on_live = lambda: source.hub.set_result(hub)
     if clock.is_real:
-        cleanup.enter_context(prompt_threads())
+        cleanup.enter_context(prompt_threads(config.sessions if sessions else 0))
     if not config.quiet:
         say(_introduction(config, steps_left))
     if is_simulated and not maker.is_instance:

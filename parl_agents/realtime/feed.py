@@ -27,15 +27,19 @@ if TYPE_CHECKING:
 
 _BEHIND_SECONDS = 1.0
 _SWITCH_SECONDS = 1e-3 if sys.platform == "win32" else 2e-4  # Windows waits whole milliseconds.
+_SWITCH_SECONDS_A_THREAD = 1e-5
 
 
 @contextlib.contextmanager
-def prompt_threads() -> Iterator[None]:
+def prompt_threads(count: int = 0) -> Iterator[None]:
     """By default a busy thread keeps Python to itself for 5 ms at a time, and a full collection of
     garbage goes over all of Paddle's objects.
+
+    Each thread that waits for its turn wakes once an interval. So with a large `count` of them, a
+    short interval would leave the processor no time for anything else.
     """
     before = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    sys.setswitchinterval(max(_SWITCH_SECONDS, min(count, 1000) * _SWITCH_SECONDS_A_THREAD))
     gc.freeze()
     if sys.platform == "win32":  # Or else a wait ends only at the next multiple of 15.6 ms.
         ctypes.windll.winmm.timeBeginPeriod(1)
@@ -81,6 +85,7 @@ class LiveFeed(Source):
             self._learner.require_finite()  # Weights that have diverged must not act.
         self._exploring.refresh()
         self._go_live()
+        hub.give_way()
         while not should_stop():
             was_closed = hub.closed.is_set() and not hub.open_episodes()
             self._tend()

@@ -26,6 +26,7 @@ from parl_agents.seeding import Purpose, Seeds
 MAX_QUEUED_STEPS = 100_000
 MAX_QUEUED_BYTES = 1 << 29
 POLL_SECONDS = 0.05
+_PAUSE_SECONDS, _MOST_PAUSES = 2e-4, 50
 
 
 class Hub:
@@ -201,6 +202,16 @@ class Hub:
     @property
     def has_segments(self) -> bool:
         return bool(self._segments)
+
+    def give_way(self) -> None:
+        """Between two updates, let the sessions that are due go first.
+
+        NumPy lets go of Python's lock often, but for too short a time for another thread to get it.
+        """
+        for _ in range(_MOST_PAUSES if self.clock.is_real else 0):
+            time.sleep(_PAUSE_SECONDS)
+            if self.questions.empty():
+                return
 
     def stop_holding_episodes(self) -> None:
         self._learner_is_idle.set()
