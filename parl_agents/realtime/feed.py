@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from parl_agents.training.learner import Learner
 
 _BEHIND_SECONDS = 1.0
-_SWITCH_SECONDS = 1e-3 if sys.platform == "win32" else 2e-4  # Windows waits whole milliseconds.
-_SWITCH_SECONDS_A_THREAD = 1e-5
+_SWITCH_SECONDS = 1e-3 if sys.platform == "win32" else 1e-4  # Windows waits whole milliseconds.
+_FEW_THREADS, _SWITCH_SECONDS_A_THREAD = 16, 1e-5
 
 
 @contextlib.contextmanager
@@ -39,7 +39,9 @@ def prompt_threads(count: int = 0) -> Iterator[None]:
     short interval would leave the processor no time for anything else.
     """
     before = sys.getswitchinterval()
-    sys.setswitchinterval(max(_SWITCH_SECONDS, min(count, 1000) * _SWITCH_SECONDS_A_THREAD))
+    sys.setswitchinterval(
+        max(_SWITCH_SECONDS, min(count - _FEW_THREADS, 1000) * _SWITCH_SECONDS_A_THREAD)
+    )
     gc.freeze()
     if sys.platform == "win32":  # Or else a wait ends only at the next multiple of 15.6 ms.
         ctypes.windll.winmm.timeBeginPeriod(1)
