@@ -85,9 +85,9 @@ class LiveFeed(Source):
         hub, runs_here = self._hub, isinstance(self._sessions, VirtualSessions)
         if self._exploring.is_stale:
             self._learner.require_finite()  # Weights that have diverged must not act.
+            hub.give_way()
         self._exploring.refresh()
         self._go_live()
-        hub.give_way()
         while not should_stop():
             was_closed = hub.closed.is_set() and not hub.open_episodes()
             self._tend()
