@@ -116,7 +116,12 @@ def compile_case(case):
         return {"out": out, "loss": (out * out.sin()).sum()}
 
     batch = {"x": rng.uniform(0.5, 1, (6, 8)).astype(np.float32)}
-    return Program(function, batch, set(), optimizer.parameters, optimizer), function, batch, optimizer
+    return (
+        Program(function, batch, set(), optimizer.parameters, optimizer),
+        function,
+        batch,
+        optimizer,
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

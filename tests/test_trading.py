@@ -437,3 +437,18 @@ def test_the_script_reports_mistakes_and_leaves_nothing(words, message, no_curve
     assert command.main(words) == 2
     assert message in capsys.readouterr().err
     assert not list(Path().iterdir())
+
+
+def test_a_run_finds_its_prices_from_any_folder_and_knows_when_they_change(monkeypatch, no_curve):
+    prices = (100 + np.random.default_rng(0).normal(0, 0.1, 1000)).round(2).tolist()
+    file = Path(price_file(prices)).resolve()
+    run = pa.train("a3c", "trading", prices="prices.csv", steps=1200, quiet=True).path.resolve()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    before = pa.evaluate(run, episodes=5)
+    moved = file.rename("moved.csv").resolve()
+    assert pa.train(resume=run, steps=1500, prices="moved.csv").summary["steps"] >= 1500
+    assert pa.evaluate(run, episodes=5).lengths == before.lengths
+    price_file(prices[::-1], name=moved)
+    with pytest.raises(pa.UserError, match="has changed since the run began"):
+        pa.evaluate(run, episodes=5)
