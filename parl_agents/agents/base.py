@@ -179,6 +179,11 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
         finally:
             own.compiled, self._update = update.compiled, own
 
+    def _call_learn(self, columns: dict[str, paddle.Tensor]) -> dict[str, Any]:
+        """The named outputs of an Algorithm whose `learn` takes a raw batch."""
+        result = self.alg.learn(columns)
+        return result if isinstance(result, dict) else {"loss": loss_in(result)}
+
     def _finite_loss(self, outputs: dict[str, Any]) -> float:
         loss = to_array(outputs["loss"]).item()
         if not math.isfinite(loss):

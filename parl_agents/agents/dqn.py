@@ -225,9 +225,7 @@ class DQNAgent(DQNActing, Agent):
         return {"loss": loss_in(loss)}
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
-        columns, single = self._inputs.observations(obs, mask)
-        if "mask" in columns and not columns["mask"].any(axis=1).all():
-            raise UserError("The mask allows no action.")
+        columns, single = self._inputs.to_act_on(obs, mask)
         actions, self._memory, _ = self.act(columns, self._memory, explore)
         return int(actions[0]) if single else actions
 

@@ -43,6 +43,14 @@ class Inputs:
             columns["mask"] = self._mask([mask] if single else mask, rows_of(columns))
         return columns, single
 
+    def to_act_on(self, obs: Any, mask: Any) -> tuple[Columns, bool]:
+        """`observations`, each of which must leave a legal action."""
+        columns, single = self.observations(obs, mask)
+        assert self._actions
+        if "mask" in columns and not self._actions.allows_some(columns["mask"]).all():
+            raise UserError("The mask allows no action.")
+        return columns, single
+
     def steps(
         self,
         obs: Any,

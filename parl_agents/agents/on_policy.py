@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from parl_agents.agents.base import Agent, loss_in
+from parl_agents.agents.base import Agent
 from parl_agents.algorithms import A2C
 from parl_agents.algorithms.base import GivenGradient
-from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile import Function, Gradient, Update
 from parl_agents.compile.eager import to_array
 from parl_agents.errors import UserError
@@ -92,15 +91,11 @@ class OnPolicyAgent(Agent):
 
     def _step(self, batch: Columns, follows: bool) -> dict[str, Any]:
         if self._learns_itself:
-            outputs = self._update.step_eagerly(self._learn_as_in_parl, batch)
+            outputs = self._update.step_eagerly(self._call_learn, batch)
         else:
             outputs = self._update(batch, follows)
         self.alg.updates += 1
         return outputs
-
-    def _learn_as_in_parl(self, columns: Tensors) -> Tensors:
-        result = self.alg.learn(columns)
-        return result if isinstance(result, dict) else {"loss": loss_in(result)}
 
     def _divergence(self, outputs: dict[str, paddle.Tensor]) -> float:
         if "approx_kl" not in outputs:

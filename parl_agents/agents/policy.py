@@ -151,9 +151,7 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
         return values[0].copy() if single else values.copy()
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
-        columns, single = self._inputs.observations(obs, mask)
-        if "mask" in columns and not self.spaces.allows_some(columns["mask"]).all():
-            raise UserError("The mask allows no action.")
+        columns, single = self._inputs.to_act_on(obs, mask)
         actions, self._memory, _ = self.act(columns, self._memory, explore)
         for_env = self.spaces.for_env(actions)
         return for_env[0] if single else np.array(for_env)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from parl_agents.acting.team import TeamActing
-from parl_agents.agents.base import Agent, loss_in
+from parl_agents.agents.base import Agent
 from parl_agents.agents.host import keep_freed_memory, one_blas_thread
 from parl_agents.algorithms import COMA, Algorithm
-from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.algorithms.team import TeamAlgorithm
 from parl_agents.compile import Function, Update
 from parl_agents.errors import UserError
@@ -152,8 +151,4 @@ class TeamAgent(BaseTeamAgent):
         return outputs
 
     def _learn(self, batch: Columns) -> dict[str, Any]:
-        def learn(columns: Tensors) -> Tensors:
-            result = self.alg.learn(columns)
-            return result if isinstance(result, dict) else {"loss": loss_in(result)}
-
-        return self._update.step_eagerly(learn, batch, copy=False)
+        return self._update.step_eagerly(self._call_learn, batch, copy=False)
