@@ -239,9 +239,4 @@ class Update(Function):
         return _with_gradient(self._algorithm, to_tensors(columns, self._parameter.place))
 
     def _trial(self, program: Program, columns: Columns) -> Columns:
-        before = [moment.copy() for moment in program.moments]
-        try:
-            return {**program.run(columns), "gradient": program.gradient}
-        finally:
-            for moment, old in zip(program.moments, before, strict=True):
-                moment[...] = old
+        return {**program.run(columns), "gradient": program.gradient}

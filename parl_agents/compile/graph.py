@@ -65,6 +65,7 @@ class Graph:
 
     def __init__(self, open_rows: int | None = None) -> None:
         self.open_rows = open_rows
+        self.products = 0  # About how many multiplications its layers make.
         self._inputs: list[Value] = []
         self._constants: list[Value] = []
         self._nodes: list[onnx.NodeProto] = []

@@ -26,6 +26,7 @@ def _product(x: Value, y: Value, flip_x: bool, flip_y: bool) -> Value:
 
 @rule("matmul")
 def _matmul(op: Op, x: Value, y: Value) -> Value:
+    op.graph.products += math.prod(op.shape) * x.shape[-2 if op.transpose_x and x.shape[1:] else -1]
     return _product(x, y, op.transpose_x, op.transpose_y)
 
 
@@ -34,6 +35,7 @@ def _matmul_grad(op: Op, x: Value, y: Value, gradient: Value) -> list[Value]:
     require(min(len(x.shape), len(y.shape)) >= 2, "the gradient of a product with a vector")
     flip_x, flip_y = getattr(op, "transpose_x", False), getattr(op, "transpose_y", False)
     stacked = gradient.shape[:-2]
+    op.graph.products += math.prod(gradient.shape) * x.shape[-2 if flip_x else -1] * 2
 
     def total(part: Value, like: Value) -> Value:
         return sum_to(part, stacked + like.shape[-2:], like.shape) if stacked else part
@@ -80,6 +82,7 @@ def _patches(op: Op, x: Value, weight: Value, out_shape: tuple[int, ...]) -> Val
 
 @rule("conv2d")
 def _conv(op: Op, x: Value, weight: Value) -> Value:
+    op.graph.products += math.prod(op.shape) * math.prod(weight.shape[1:])
     patches = None if op.graph.open_rows else _patches(op, x, weight, op.shape)
     if patches is None:
         window = _window(op, weight.shape[2:])
@@ -92,6 +95,7 @@ def _conv(op: Op, x: Value, weight: Value) -> Value:
 @rule("conv2d_grad")
 def _conv_grad(op: Op, x: Value, weight: Value, gradient: Value) -> list[Value]:
     require(op.groups == 1 and op.dilations == [1, 1], "a grouped or dilated convolution")
+    op.graph.products += math.prod(gradient.shape) * math.prod(weight.shape[1:]) * 2
     kernel = weight.shape[2:]
     window = _window(op, kernel)
     unread = [

@@ -4,10 +4,8 @@ import math
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 import paddle
 
@@ -20,8 +18,8 @@ from parl_agents.onnx_session import Portable, bind, load_session
 from parl_agents.spaces import Columns
 
 TensorFunction = Callable[[Tensors], Tensors]
-_THREADED_FROM_WEIGHTS = 500_000  # Below this, waking a second thread costs more than it gains.
-_FLUSH_EVERY = 256
+_THREADED_FROM_PRODUCTS = 40_000_000  # Below this, a second thread costs more than it gains.
+_LEAST_MOMENT = 1e-24  # Those of a dead unit decay into subnormal numbers, which are very slow.
 _is_frozen = operator.attrgetter("stop_gradient")
 
 
@@ -30,9 +28,9 @@ def view(tensor: paddle.Tensor) -> np.ndarray:
     return np.from_dlpack(tensor.detach())
 
 
-def open_session(model: onnx.ModelProto, threads: int = 1) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
     try:
-        return load_session(model.SerializeToString(), threads)
+        return load_session(model, threads)
     except Exception as error:
         raise UntraceableError(f"is refused by ONNX Runtime ({str(error)[:160]})") from error
 
@@ -46,8 +44,8 @@ def tensors_in(state: PythonState) -> dict[int, paddle.Tensor]:
 
 
 class Program:
-    """With `parameters`, `run` also gives the gradient of the loss. With an optimiser as well, it
-    works out the step, and `apply` takes it.
+    """With `parameters`, `run` also gives the gradient of the loss. With an optimiser as well,
+    `apply` takes a step on that gradient.
 
     Weights are inputs that point into Paddle's tensors, so whatever writes to those takes effect.
     The numbers at the places in `varying` are inputs too.
@@ -73,11 +71,10 @@ class Program:
         }
         outputs, gradients = trace(self._graph, function, inputs, self.state, captured, parameters)
         self._reported = list(outputs)
-        if parameters:
-            outputs["gradient"] = self._flat(parameters, gradients)
         if optimizer:
-            outputs |= self._add_step(optimizer, outputs["gradient"], gradients, captured)
+            outputs |= self._add_step(optimizer, gradients, captured)
         elif parameters:
+            outputs["gradient"] = self._flat(parameters, gradients)
             self._reported.append("gradient")
         self._bind(outputs)
         self._inputs = [(name, self._memory[name]) for name in example]
@@ -101,24 +98,19 @@ class Program:
         )
 
     def run(self, columns: Columns) -> Columns:
-        """The outputs, in buffers that the next call overwrites. An optimiser's moments move."""
+        """The outputs, in buffers that the next call overwrites."""
         for name, buffer in self._inputs:
             buffer[...] = columns[name]
-        if self._optimizer:
-            for name, value in self._optimizer.coefficients().items():
-                self._coefficients[name][...] = value
         self._session.run_with_iobinding(self._binding)
         return self.outputs
 
     def apply(self) -> None:
+        """It also writes the output `grad_norm`."""
         assert self._optimizer
-        for weights, step in self._steps:
-            np.subtract(weights, step, out=weights)
+        for name, value in self._optimizer.coefficients().items():
+            self._coefficients[name][...] = value
+        self._step()
         self._optimizer.count += 1
-        if self._optimizer.count % _FLUSH_EVERY == 0:
-            # The moments of a dead unit decay into subnormal numbers, which are very slow.
-            for moment in self.moments:
-                moment[np.abs(moment) < 1e-24] = 0
 
     def _input(self, name: str, memory: np.ndarray) -> Value:
         self._memory[name] = memory
@@ -154,48 +146,48 @@ class Program:
         return gradient
 
     def _add_step(
-        self,
-        optimizer: Optimizer,
-        gradient: Value,
-        gradients: list[Value | None],
-        captured: dict[int, Value],
+        self, optimizer: Optimizer, gradients: list[Value | None], captured: dict[int, Value]
     ) -> dict[str, Value]:
-        graph = self._graph
+        """Compiles the step, and returns the outputs that fill `gradient` for it, part by part."""
+        from parl_agents.compile.native import Kernel  # Acting needs no LLVM.
+
+        self.gradient = np.zeros(optimizer.spans[-1].stop, np.float32)
         self._coefficients = {name: np.zeros((), np.float32) for name in optimizer.coefficients()}
         moments = {name: view(moment) for name, moment in optimizer.moments.items()}
-        memory = moments | self._coefficients
+        memory = moments | self._coefficients | {"gradient": self.gradient}
         inputs = {name: self._input(f"optimizer/{name}", array) for name, array in memory.items()}
 
         def transform(tensors: Tensors) -> Tensors:
             coefficients = {name: tensors[name] for name in self._coefficients}
             return optimizer.transform(tensors["gradient"], tensors, **coefficients)
 
-        outputs, _ = trace(graph, transform, {**inputs, "gradient": gradient}, self.state, captured)
-        step = np.zeros(gradient.shape, np.float32)
-        self._memory |= {f"out/optimizer/{k}": v for k, v in {**moments, "step": step}.items()}
-        self._steps = [
-            (view(parameter), step[span].reshape(parameter.shape))
-            for parameter, span, g in zip(
-                optimizer.parameters, optimizer.spans, gradients, strict=True
-            )
-            if g is not None
-        ]
-        self.moments = list(moments.values())
+        results, _ = trace(self._graph, transform, inputs, self.state, captured)
+        kernel, parts = Kernel(self._memory, len(self.gradient)), {}
+        self._reported.append("grad_norm")
+        self._memory["out/grad_norm"] = np.zeros((), np.float32)
+        kernel.store(results["grad_norm"], self._memory["out/grad_norm"])
+        moved = {inputs[name].name: results[name] for name in moments}
+        for parameter, span, g in zip(
+            optimizer.parameters, optimizer.spans, gradients, strict=True
+        ):
+            weights = None if g is None else view(parameter)
+            kernel.update(span, moved, results["step"], weights, _LEAST_MOMENT)
+            if g is not None:
+                parts[name := f"gradient/{span.start}"] = g
+                self._memory[f"out/{name}"] = self.gradient[span].reshape(g.shape)
+        self._step = kernel.finish()
         self._tensors += [
             *optimizer.moments.values(),
             *(p for p in optimizer.parameters if not any(p is t for t in self._tensors)),
         ]
-        self._reported.append("grad_norm")
-        norm = outputs.pop("grad_norm")
-        results = {f"optimizer/{name}": value for name, value in outputs.items()}
-        return {**results, "grad_norm": norm}
+        return parts
 
     def _bind(self, outputs: Mapping[str, Value]) -> None:
         named = {f"out/{name}": value for name, value in outputs.items()}
         model = self._graph.finish(named)
-        weights = sum(math.prod(tensor.shape) for tensor in self._tensors)
-        threads = _threads() if weights >= _THREADED_FROM_WEIGHTS else 1
-        self._session = open_session(model, threads)
+        threads = _threads() if self._graph.products >= _THREADED_FROM_PRODUCTS else 1
+        serialized = model.SerializeToString()
+        self._session = open_session(serialized, threads)
         for name, value in named.items():
             self._memory.setdefault(name, np.zeros(value.shape, value.dtype))
         self._binding = bind(self._session, self._memory)
@@ -203,9 +195,8 @@ class Program:
             used = (end.name for end in model.graph.input if end.name not in self._columns)
             weights_in_use = {name: self._memory[name] for name in used}
             buffers = {k: self._memory[k] for k in (*self._columns, *named)}
-            self.portable = Portable(model.SerializeToString(), buffers, weights_in_use)
+            self.portable = Portable(serialized, buffers, weights_in_use)
         self.outputs = {name: self._memory[f"out/{name}"] for name in self._reported}
-        self.gradient: Any = self._memory.get("out/gradient")
         del self._graph
 
 

@@ -46,7 +46,7 @@ def _checked_model(
 
     with paddle.no_grad():
         expected = function(to_tensors(probe, next(iter(tensors.values())).place))
-    session = open_session(model)
+    session = open_session(model.SerializeToString())
     try:
         results = dict(zip(outputs, session.run(None, probe), strict=True))
     except Exception as error:
