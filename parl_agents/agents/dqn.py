@@ -131,6 +131,7 @@ class DQNAgent(DQNActing, Agent):
         batch = self._inputs.steps(
             obs, action, reward, next_obs, terminated, next_mask, self.alg.gamma
         )
+        self._inputs.require_mask(batch, "next_mask", "learn()")
         if self._normalizes:
             self.alg.preprocess.observe(batch)
         return self._finite_loss(self._learn(batch))
@@ -152,6 +153,7 @@ class DQNAgent(DQNActing, Agent):
                 count = max(1, min(fit, updates - len(losses)))
             sample = replay.sample(batch_size * count, self.alg.gamma)
             self._inputs.conform(sample.batch)
+            self._inputs.require_mask(sample.batch, "next_mask", "the buffer's append()")
             if self._normalizes and not losses:
                 self.alg.preprocess.observe(sample.batch)
             for start in range(0, batch_size * count, batch_size):
@@ -225,7 +227,7 @@ class DQNAgent(DQNActing, Agent):
         return {"loss": loss_in(loss)}
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
-        columns, single = self._inputs.to_act_on(obs, mask)
+        columns, single = self._inputs.to_act_on(obs, mask, explore)
         actions, self._memory, _ = self.act(columns, self._memory, explore)
         return int(actions[0]) if single else actions
 

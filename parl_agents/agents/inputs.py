@@ -23,6 +23,7 @@ class Inputs:
         self._values_for = values_for
         self._is_single: dict[tuple[int, ...], bool] = {}
         self._actions = spaces  # Without them, only the number of actions, once it is known.
+        self._explored_with_masks: bool | None = None
 
     def observations(self, obs: Any, mask: Any = None) -> tuple[Columns, bool]:
         """The columns of one observation or of a sequence of them, and whether it was one."""
@@ -43,13 +44,26 @@ class Inputs:
             columns["mask"] = self._mask([mask] if single else mask, rows_of(columns))
         return columns, single
 
-    def to_act_on(self, obs: Any, mask: Any) -> tuple[Columns, bool]:
+    def to_act_on(self, obs: Any, mask: Any, explore: bool) -> tuple[Columns, bool]:
         """`observations`, each of which must leave a legal action."""
         columns, single = self.observations(obs, mask)
         assert self._actions
         if "mask" in columns and not self._actions.allows_some(columns["mask"]).all():
             raise UserError("The mask allows no action.")
+        if explore and not self._explored_with_masks:
+            self._explored_with_masks = "mask" in columns
         return columns, single
+
+    def require_mask(self, batch: Columns, name: str, call: str) -> None:
+        """Learning as if all actions were legal would quietly give wrong targets or ratios."""
+        needed = self._explored_with_masks
+        if name not in batch and (
+            self._spaces and self._spaces.masked if needed is None else needed
+        ):
+            raise UserError(
+                f"This agent acts under action masks, so learning needs them too. Pass `{name}=` "
+                f"to {call}, with every flag set where any action is legal."
+            )
 
     def steps(
         self,

@@ -13,7 +13,7 @@ from parl_agents.compile import Function
 from parl_agents.envs.adapter import adapt
 from parl_agents.envs.describe import describe
 from parl_agents.errors import UserError
-from parl_agents.experience.advantages import in_blocks, value_rows
+from parl_agents.experience.advantages import block_size, in_blocks
 from parl_agents.experience.trajectories import Trajectories
 from parl_agents.models import Preprocess
 from parl_agents.spaces import Columns, Spaces, rows_of
@@ -93,6 +93,7 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
         seen, following, steps = self._inputs.transitions(
             obs, action, reward, next_obs, terminated, mask=mask
         )
+        self._inputs.require_mask(seen, "mask", "learn()")
         for row, legal in enumerate(seen.get("mask", ())):
             if not self.spaces.allows(legal, steps["action"][row]):
                 raise UserError(f"The mask of step {row} forbids its action. Nothing was learned.")
@@ -109,7 +110,7 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
         self._learned_until = None if stops[-1] else (last, last.pop("state", np.zeros(0)))
         with self.evaluating():
             scored = seen | {"action": steps["action"]}
-            log_prob = in_blocks(self._score, "log_prob", scored, value_rows(rows))
+            log_prob = in_blocks(self._score, "log_prob", scored, block_size(scored, rows), rows)
         trajectories = Trajectories(
             seen, steps["action"], log_prob, steps["reward"], ends, continues,
             credited=np.ones(rows, bool), starts=starts, stream=np.zeros(rows, int),
@@ -151,7 +152,7 @@ class PolicyAgent(PolicyActing, OnPolicyAgent):
         return values[0].copy() if single else values.copy()
 
     def _answer(self, obs: Any, mask: Any, explore: bool) -> Any:
-        columns, single = self._inputs.to_act_on(obs, mask)
+        columns, single = self._inputs.to_act_on(obs, mask, explore)
         actions, self._memory, _ = self.act(columns, self._memory, explore)
         for_env = self.spaces.for_env(actions)
         return for_env[0] if single else np.array(for_env)
