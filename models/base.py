@@ -6,7 +6,10 @@ import numpy as np
 import paddle
 
 from parl_agents.errors import UserError
+from parl_agents.models.host import SHARES_MEMORY
 from parl_agents.parl_seam import base_class
+
+_PLAIN_TYPES = (paddle.float32, paddle.float64)
 
 
 def weights_of(layer: paddle.nn.Layer) -> dict[str, np.ndarray]:
@@ -16,6 +19,9 @@ def weights_of(layer: paddle.nn.Layer) -> dict[str, np.ndarray]:
 
 def assign(tensor: paddle.Tensor, values: np.ndarray) -> None:
     """In place. `set_value` would move the tensor to the process's current device."""
+    if SHARES_MEMORY and tensor.place.is_cpu_place() and tensor.dtype in _PLAIN_TYPES:
+        np.from_dlpack(tensor.detach())[...] = np.reshape(values, tensor.shape)  # Ten times faster.
+        return
     source = paddle.to_tensor(np.array(values, order="C").reshape(tensor.shape), place=tensor.place)
     with paddle.no_grad():
         tensor.copy_(source if source.dtype == tensor.dtype else source.astype(tensor.dtype), True)

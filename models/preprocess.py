@@ -16,6 +16,8 @@ from parl_agents.models.base import assign
 from parl_agents.models.layers import Observation
 from parl_agents.spaces import Columns, Leaf, Spaces
 
+_NUMBERS_AT_ONCE = 1 << 15  # They stay in the cache.
+
 
 class Normalizer(nn.Layer):
     """Standardises each feature by the mean and variance of all that `observe` has seen."""
@@ -32,11 +34,15 @@ class Normalizer(nn.Layer):
 
     def observe(self, values: np.ndarray) -> None:
         count, mean, squares = self.moments.numpy()
-        values = values.reshape(-1, len(mean)).astype(np.float64)
-        count = count + len(values)
-        before = values - mean
-        mean = mean + before.sum(axis=0) / count
-        squares = squares + (before * (values - mean)).sum(axis=0)
+        values = values.reshape(-1, len(mean))
+        rows = max(1, _NUMBERS_AT_ONCE // len(mean))
+        for start in range(0, len(values), rows):
+            block = values[start : start + rows].astype(np.float64)
+            own_mean = block.mean(axis=0)
+            block -= own_mean
+            gap, share = own_mean - mean, len(block) / (count + len(block))
+            squares = squares + np.einsum("ij,ij->j", block, block) + gap * gap * count * share
+            count, mean = count + len(block), mean + gap * share
         assign(self.moments, np.stack([count, mean, squares]))
         assign(self.shift, mean.astype(np.float32))
         assign(self.gain, (1 / np.sqrt(squares / count + 1e-8)).astype(np.float32))
@@ -60,7 +66,8 @@ class Preprocess(nn.Layer):
         """Add these observations to the statistics of the normalisation."""
         for index, normalizer in self.normalizers.items():
             leaf = self.leaves[int(index)]
-            normalizer.observe(columns[leaf.name] * leaf.scale)
+            values = columns[leaf.name]
+            normalizer.observe(values if leaf.scale == 1 else values * leaf.scale)
 
     def forward(self, columns: Mapping[str, Tensor], prefix: str = "") -> Observation:
         if not self.leaves:

@@ -11,6 +11,7 @@ from parl_agents.algorithms.dqn import quantile_loss
 from parl_agents.algorithms.optimizers import clip_by_norm
 from parl_agents.compile.eager import to_floats, to_tensors_in_one_copy
 from parl_agents.models import Model, QNetwork
+from parl_agents.models.preprocess import Normalizer
 from parl_agents.schedules import Schedule
 
 t = paddle.to_tensor
@@ -169,3 +170,14 @@ def test_the_route_of_a_gpu_copies_once_a_batch_and_reads_nothing_back(monkeypat
         losses, _ = agent.update_from(replay, batch_size=8, updates=5)
     assert calls == ["copy"] * 5
     assert np.isfinite(to_floats(losses)).all()
+
+
+@pytest.mark.parametrize("cuts", [[], [1], [7, 20_000]])
+def test_observation_statistics_hold_far_from_zero_however_the_rows_come(cuts):
+    values = np.random.default_rng(0).normal([1e6, 0], [1, 1e-3], (40_000, 2)).astype(np.float32)
+    normalizer = Normalizer(2)
+    for part in np.split(values, cuts):
+        normalizer.observe(part)
+    count, mean, squares = normalizer.moments.numpy()
+    np.testing.assert_allclose(mean, values.mean(axis=0, dtype=float), rtol=1e-9)
+    np.testing.assert_allclose(squares / count, values.var(axis=0, dtype=float), rtol=1e-7)

@@ -137,7 +137,7 @@ def test_each_agent_of_a_team_is_a_stream(seed):
         advantages += slow_advantages(stream, 0.9, 0.7)
         memories_after_cuts += [] if stream[-1].terminated else [slots["memory"][-1, agent, 0]]
     for name, expected in rows.items():
-        np.testing.assert_array_equal(columns[name], expected, name)
+        np.testing.assert_array_equal(columns[name].take(range(len(steps)), 0), expected, name)
     np.testing.assert_allclose(columns["advantage"], advantages, atol=1e-5)
     assert steps.last_inputs["memory"][:, 0].tolist() == memories_after_cuts
     assert steps.credited.tolist() == [mask.sum() > 1 for mask in rows["mask"]]

@@ -17,7 +17,7 @@ import numpy as np
 
 from parl_agents.actors.players import Orders, Player, PolicyPlayer
 from parl_agents.experience import Episode
-from parl_agents.experience.advantages import Estimator, minibatches, value_rows
+from parl_agents.experience.advantages import Estimator, block_size, minibatches
 from parl_agents.experience.trajectories import Trajectories, from_chunks
 from parl_agents.processes.shipping import pack, unpack
 from parl_agents.spaces import Columns
@@ -53,9 +53,10 @@ class Worker(PolicyPlayer):
     _values: Callable[[Columns], Columns]
     _gradient: Callable[[Columns], Columns]
 
-    @property
+    @functools.cached_property
     def _value_rows(self) -> int:
-        return value_rows((self.config.rollout_steps + 1) * self.config.num_envs)
+        rows = (self.config.rollout_steps + 1) * self.config.num_envs
+        return block_size(self.spaces.example(1), rows)
 
     def examples(self) -> dict[str, Columns]:
         rows = self.config.rollout_steps * self.config.num_envs

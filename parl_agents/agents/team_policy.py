@@ -1,7 +1,7 @@
 """The Agent of IPPO and MAPPO."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from parl_agents.agents.on_policy import OnPolicyAgent
 from parl_agents.agents.team import BaseTeamAgent
 from parl_agents.algorithms import IPPO, MAPPO
 from parl_agents.errors import UserError
-from parl_agents.experience.trajectories import from_episodes
+from parl_agents.experience.trajectories import Shared, from_episodes
 from parl_agents.spaces import Columns
 from parl_agents.teams.base import TeamSpaces
 
@@ -56,8 +56,7 @@ class TeamPolicyAgent(OnPolicyAgent, BaseTeamAgent):
         if self._normalizes:
             self.alg.preprocess.obs.observe(inputs["obs"])
             if "team_state" in inputs:
-                state = inputs["team_state"]
-                self.alg.preprocess.state.observe(state[: len(state) // self.spaces.n_agents])
+                self.alg.preprocess.state.observe(cast(Shared, inputs["team_state"]).rows)
 
     def probe(self) -> np.ndarray:
         columns = self.example_inputs(self.spaces.n_agents)

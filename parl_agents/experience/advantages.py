@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from parl_agents.experience.trajectories import Trajectories
-from parl_agents.spaces import Columns, rows_of
+from parl_agents.spaces import Columns, joined, rows_of
 
-_VALUES_AT_ONCE = (32, 512)  # The fewest and the most rows.
+_VALUES_AT_ONCE = (16, 512)  # The fewest and the most rows.
+_BYTES_AT_ONCE = 1 << 19  # Larger blocks leave the cache, and their padding costs more.
 
 
 def gae(errors: np.ndarray, decay: np.ndarray) -> np.ndarray:
@@ -26,18 +27,27 @@ def padded_size(rows: int) -> int:
     return power * 3 // 4 if 4 * rows <= 3 * power else power
 
 
-def value_rows(rows: int) -> int:
-    return min(max(1 << (rows - 1).bit_length(), _VALUES_AT_ONCE[0]), _VALUES_AT_ONCE[1])
+def block_size(columns: Columns, rows: int) -> int:
+    """How many rows like these to pass to a function at once, when there are `rows` in all."""
+    fitting = _BYTES_AT_ONCE // sum(a.take([0], axis=0).nbytes for a in columns.values())
+    powers = 1 << (rows - 1).bit_length(), (1 << fitting.bit_length()) // 2
+    return max(_VALUES_AT_ONCE[0], min(*powers, _VALUES_AT_ONCE[1]))
 
 
 def in_blocks(
-    function: Callable[[Columns], Columns], output: str, columns: Columns, size: int
+    function: Callable[[Columns], Columns], output: str, columns: Columns, size: int, rows: int
 ) -> np.ndarray:
-    """One output for all rows, from calls that each have `size` of them."""
-    rows = rows_of(columns)
-    index = np.arange(math.ceil(rows / size) * size).clip(max=rows - 1).reshape(-1, size)
-    blocks = ({name: array.take(some, axis=0) for name, array in columns.items()} for some in index)
-    return np.concatenate([function(block)[output].copy() for block in blocks])[:rows]
+    """One output for the first `rows` rows, from calls that each have `size` of them."""
+    results = np.empty(rows + size, np.float32)
+    for start in range(0, rows, size):
+        block = _taken(columns, np.arange(start, start + size))
+        results[start : start + size] = function(block)[output]
+    return results[:rows]
+
+
+def _taken(columns: Columns, rows: np.ndarray) -> Columns:
+    """Past the end, the last row stands as padding."""
+    return {name: array.take(rows, axis=0, mode="clip") for name, array in columns.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,11 +64,15 @@ class Estimator:
 
         A row bootstraps from what followed it, unless that was a true end.
         """
-        both = {k: np.concatenate([steps.inputs[k], v]) for k, v in steps.last_inputs.items()}
-        every = in_blocks(values, "value", both, block or value_rows(rows_of(both)))
-        value, next_value = every[: len(steps)], np.zeros(len(steps), np.float32)
+        rows, inputs = len(steps), {name: steps.inputs[name] for name in steps.last_inputs}
+        size = block or block_size(inputs, rows + rows_of(steps.last_inputs))
+        whole = rows - rows % size  # Only the rest is copied, to share blocks with what followed.
+        rest = joined([_taken(inputs, np.arange(whole, rows)), steps.last_inputs])
+        first = in_blocks(values, "value", inputs, size, whole)
+        every = np.append(first, in_blocks(values, "value", rest, size, rows_of(rest)))
+        value, next_value = every[:rows], np.zeros(rows, np.float32)
         next_value[:-1] = value[1:] * steps.continues[:-1]
-        next_value[~(steps.continues | steps.terminated)] = every[len(steps) :]
+        next_value[~(steps.continues | steps.terminated)] = every[rows:]
         errors = steps.reward * self.reward_scale + self.gamma * next_value - value
         advantage = gae(errors, self.gamma * self.gae_lambda * steps.continues)
         target, spread = value + advantage, float(advantage.var())
@@ -102,8 +116,7 @@ def minibatches(
             "credit": _mean_one(is_real & steps.credited[index]),
         }
         for place, some in enumerate(index):
-            batch = {name: array.take(some, axis=0) for name, array in columns.items()}
-            batch |= {name: array[place] for name, array in weights.items()}
+            batch = _taken(columns, some) | {name: array[place] for name, array in weights.items()}
             yield from [batch] * (1 if count > 1 else epochs)
 
 

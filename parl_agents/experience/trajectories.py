@@ -2,11 +2,27 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from parl_agents.experience import Chunk
 from parl_agents.spaces import Columns
+
+
+@dataclasses.dataclass
+class Shared:
+    """A column in which the same rows stand once for each agent, without being copied for each."""
+
+    rows: np.ndarray
+    agents: int
+
+    def __len__(self) -> int:
+        return len(self.rows) * self.agents
+
+    def take(self, index: Any, axis: int, mode: Any = "raise") -> np.ndarray:
+        """As an array's, along the first axis. Past the end, the rows begin again."""
+        return self.rows.take(np.remainder(index, len(self.rows)), axis=0)
 
 
 @dataclasses.dataclass
@@ -84,7 +100,7 @@ def from_episodes(episodes: Sequence[np.ndarray], columns: Sequence[str]) -> Tra
     terminated, ends = slots["terminated"][steps, 0], is_last[steps + 1]
 
     def each(values: np.ndarray, rows: np.ndarray) -> np.ndarray:  # [slots, N, ...] -> [N * R, ...]
-        return values[rows].swapaxes(0, 1).reshape(-1, *values.shape[2:])
+        return values[rows, np.arange(agents)[:, None]].reshape(-1, *values.shape[2:])
 
     def for_all(values: np.ndarray) -> np.ndarray:  # [R, ...] -> [N * R, ...]
         return np.concatenate([values] * agents)
@@ -95,14 +111,15 @@ def from_episodes(episodes: Sequence[np.ndarray], columns: Sequence[str]) -> Tra
         "mask": slots["mask"],
         "last_action": np.where(is_first[:, None], -1, np.roll(action, 1, axis=0)),
         "agent_id": np.broadcast_to(np.arange(agents, dtype=np.int64), action.shape),
-        "team_state": np.broadcast_to(
-            slots["state"][:, None], (count, agents, slots["state"].shape[1])
-        ),
     }
     if "memory" in columns:
         own["memory"] = slots["memory"]
-    inputs = {name: each(own[name], steps) for name in columns}
     after_cuts = steps[ends & ~terminated] + 1
+    inputs: dict[str, Any] = {name: each(own[name], steps) for name in columns if name in own}
+    last_inputs = {name: each(own[name], after_cuts) for name in inputs if name != "mask"}
+    if "team_state" in columns:
+        inputs["team_state"] = Shared(slots["state"][steps], agents)
+        last_inputs["team_state"] = for_all(slots["state"][after_cuts])
     has_own = "own_reward" in (slots.dtype.names or ())
     return Trajectories(
         inputs,
@@ -114,7 +131,7 @@ def from_episodes(episodes: Sequence[np.ndarray], columns: Sequence[str]) -> Tra
         inputs["mask"].sum(axis=1) > 1,
         for_all(is_first[steps]),
         np.zeros(agents * len(steps), int),
-        {name: each(own[name], after_cuts) for name in columns if name != "mask"},
+        last_inputs,
     )
 
 
