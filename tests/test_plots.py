@@ -16,6 +16,7 @@ import parl_agents as pa
 from parl_agents import cli
 from parl_agents.errors import UserError
 from parl_agents.plots.comparison import compare
+from parl_agents.plots.estimates import estimate
 from parl_agents.runs import lettering
 from parl_agents.runs.curve import Curve
 from parl_agents.runs.folder import RunFolder
@@ -101,10 +102,24 @@ def test_the_median_the_interquartile_mean_and_their_interval():
         write_run(f"runs/{seed}", [value], seed)
     assert compare(["runs"]).rows[0].value == 3.5
     assert compare(["runs"], statistic="iqm").rows[0].value == 6
-    # Of 25 ranks, the exact 95% interval of a resampled median runs from the 8th to the 18th.
     for seed in range(25):
         write_run(f"many/{seed}", [seed + 1], seed)
-    assert compare(["many"]).rows[0].interval == pytest.approx((8, 18), abs=1)
+    assert compare(["many"]).rows[0].interval == (8, 18)  # As in tables of the sign test.
+
+
+@pytest.mark.parametrize(("seeds", "level"), [(3, 75), (4, 87), (5, 93), (6, 96), (10, 97)])
+def test_a_band_holds_the_median_as_often_as_it_says(seeds, level):
+    """Each of the points is an experiment of its own, with skewed results whose median is 1."""
+    for seed, values in enumerate(np.random.default_rng(0).lognormal(size=(seeds, 200))):
+        write_run(f"runs/{seed}", values, seed, steps=20_000)
+    result = pa.plot("runs")
+    assert f"({level}%)" in result.table
+    assert legend(result.figure)[-1].endswith(f"{level}% from {seeds} seeds")
+    low, high = estimate(
+        compare(["runs"]).groups[0].results, "eval_return", "steps", "iqm"
+    ).interval
+    error = 100 * np.sqrt(level / 100 * (1 - level / 100) / 200)
+    assert 100 * np.mean((low <= 1) & (high >= 1)) == pytest.approx(level, abs=3 * error)
 
 
 def test_seeds_that_stopped_as_solved_stay_in_the_curve_with_their_verdict():

@@ -11,7 +11,14 @@ from typing import Any
 from prettytable import PrettyTable, TableStyle
 
 from parl_agents.errors import UserError, suggestion
-from parl_agents.plots.estimates import FEWEST_SEEDS_FOR_INTERVAL, STATISTICS, estimate
+from parl_agents.plots.estimates import (
+    CONFIDENCE,
+    FEWEST_SEEDS_FOR_INTERVAL,
+    STATISTICS,
+    confidence,
+    estimate,
+    percent,
+)
 from parl_agents.plots.finding import find_results
 from parl_agents.plots.groups import Group, drop_repeats, group_results
 from parl_agents.plots.results import OUR_NAMES, Result
@@ -19,7 +26,6 @@ from parl_agents.plots.results import OUR_NAMES, Result
 AXES = ("steps", "time")
 _SHORT_NAMES = {"return": "eval_return", "win_rate": "eval_win_rate"}
 _USUAL_METRICS = ("eval_win_rate", "eval_return", "train_return")
-_ENOUGH_SEEDS = 5
 _ALMOST_ALL = 0.9
 
 
@@ -32,7 +38,8 @@ class Row:
     runs: tuple[Path, ...]
     steps: int | None  # None, like `value`, if the runs have no step in common.
     value: float | None
-    interval: tuple[float, float] | None
+    interval: tuple[float, float] | None  # Of the median.
+    confidence: float | None  # That of the interval.
     solved: int | None  # How many runs are, if they have a target.
     steps_to_solve: float | None  # The median, if more than half stopped as solved.
 
@@ -52,7 +59,7 @@ class Comparison:
             "Seeds": [str(len(row.runs)) for row in self.rows],
             "At step": [_whole(row.steps) for row in self.rows],
             f"{self.metric} ({self.statistic})": [_figure(row.value) for row in self.rows],
-            "95% interval": [" to ".join(map(_figure, row.interval or ())) for row in self.rows],
+            "Median's interval": [_interval(row) for row in self.rows],
             "Solved": [_share(row.solved, len(row.runs)) for row in self.rows],
             "Steps to solve": [_whole(row.steps_to_solve) for row in self.rows],
             "Folder": [_common_folder(row.runs) for row in self.rows],
@@ -131,6 +138,7 @@ def _row(group: Group, metric: str, statistic: str) -> Row:
         steps=round(x[-1]) if len(x) else None,
         value=float(middle[-1]) if len(x) else None,
         interval=None if interval is None else (float(interval[0, -1]), float(interval[1, -1])),
+        confidence=None if interval is None else confidence(len(results)),
         solved=sum(verdicts) if verdicts else None,
         steps_to_solve=to_solve if math.isfinite(to_solve) else None,
     )
@@ -152,9 +160,9 @@ def _caveats(groups: list[Group], metric: str, x: str) -> Iterable[str]:
         yield "A seed that stopped at its target counts with its last value from there on."
     sizes = {len(group.results) for group in groups}
     if min(sizes) < FEWEST_SEEDS_FOR_INTERVAL:
-        yield "One or two seeds give no interval, and a difference may be luck. Try --seeds 0-4."
-    if sizes & set(range(FEWEST_SEEDS_FOR_INTERVAL, _ENOUGH_SEEDS)):
-        yield f"With fewer than {_ENOUGH_SEEDS} seeds, an interval is too narrow."
+        yield "One or two seeds give no interval, and a difference may be luck. Try --seeds 0-5."
+    elif confidence(min(sizes)) < CONFIDENCE:
+        yield f"Up to five seeds give their range as the interval. Six reach {CONFIDENCE:.0%}."
     if x == "time" and any(group.first.by_pymarl for group in groups):
         yield "PyMARL records only a run's whole time, so that is spread evenly over its steps."
 
@@ -165,6 +173,12 @@ def _whole(number: float | None) -> str:
 
 def _figure(number: float | None) -> str:
     return _whole(number) if number is None or abs(number) >= 1000 else f"{number:.4g}"
+
+
+def _interval(row: Row) -> str:
+    if not (row.interval and row.confidence):
+        return ""
+    return f"{' to '.join(map(_figure, row.interval))} ({percent(row.confidence)})"
 
 
 def _share(count: int | None, total: int) -> str:

@@ -11,7 +11,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from parl_agents.plots.comparison import Comparison
-from parl_agents.plots.estimates import curve_of, estimate
+from parl_agents.plots.estimates import (
+    FEWEST_SEEDS_FOR_INTERVAL,
+    confidence,
+    curve_of,
+    estimate,
+    percent,
+)
 from parl_agents.plots.groups import Group
 from parl_agents.runs.lettering import letter
 
@@ -56,7 +62,7 @@ class Drawing:
         axes.grid(alpha=0.3)
         entries = [(self._group(axes, group), "\n".join(_legend_lines(group))) for group in groups]
         if axes.collections:
-            entries.append((Patch(color="grey", alpha=0.2), "95% bootstrap interval over seeds"))
+            entries.append((Patch(color="grey", alpha=0.2), _band_words(groups)))
         if any(line.get_linestyle() == "--" for line in axes.lines):
             dashed = Line2D([], [], color="grey", linestyle="--")
             entries.append((dashed, "with the last value of seeds that had stopped at the target"))
@@ -102,6 +108,14 @@ class Drawing:
     def _letter(self, artist: Any, words: str) -> None:
         if (shown := letter(artist, words)) != words:
             self.respelled[words.replace("\n", " ")] = shown.replace("\n", " ")
+
+
+def _band_words(groups: list[Group]) -> str:
+    sizes = sorted(
+        {n for group in groups if (n := len(group.results)) >= FEWEST_SEEDS_FOR_INTERVAL}
+    )
+    levels = ", ".join(f"{percent(confidence(size))} from {size} seeds" for size in sizes)
+    return textwrap.fill(f"confidence interval of the median: {levels}", _LEGEND_CHARACTERS)
 
 
 def _legend_lines(group: Group) -> list[str]:

@@ -1,6 +1,7 @@
 """One curve, with its interval, from the curves of several seeds."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from parl_agents.plots.results import Result, Series
 
 FEWEST_SEEDS_FOR_INTERVAL = 3
-_RESAMPLES = 2000
+CONFIDENCE = 0.95
 _MOST_POINTS = 200
 
 
@@ -25,7 +26,7 @@ STATISTICS: dict[str, Callable[..., np.ndarray]] = {"median": np.median, "iqm": 
 class Estimate(NamedTuple):
     x: np.ndarray  # Empty if the seeds have no stretch in common.
     middle: np.ndarray
-    interval: np.ndarray | None  # [2, points]
+    interval: np.ndarray | None  # Of the median: [2, points]
     measured_until: float  # Past this, a seed that had stopped counts with its last value.
 
 
@@ -49,13 +50,30 @@ def estimate(results: Sequence[Result], metric: str, x: str, statistic: str) -> 
     values = np.array([np.interp(grid, *curve) for curve in curves])  # [seeds, points]
     if not len(grid):
         return Estimate(grid, grid, None, end)
-    middle = STATISTICS[statistic]
-    interval = _bootstrap(values, middle) if len(curves) >= FEWEST_SEEDS_FOR_INTERVAL else None
-    return Estimate(grid, middle(values, axis=0), interval, min(ends))
+    interval = None
+    if len(curves) >= FEWEST_SEEDS_FOR_INTERVAL:
+        outside = _seeds_beyond_each_end(len(curves))
+        interval = np.sort(values, axis=0)[[outside, -1 - outside]]
+    return Estimate(grid, STATISTICS[statistic](values, axis=0), interval, min(ends))
 
 
-def _bootstrap(values: np.ndarray, middle: Callable[..., np.ndarray]) -> np.ndarray:
-    """The 95% percentile interval at each point, over resampled seeds."""
-    draws = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
-    resampled = [middle(point[draws], axis=1) for point in values.T]
-    return np.percentile(resampled, (2.5, 97.5), axis=1)
+def confidence(seeds: int) -> float:
+    """The least chance that the interval of this many seeds holds the true median."""
+    return _coverage(seeds, _seeds_beyond_each_end(seeds))
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that it claims no more than is so."""
+    return f"{math.floor(100 * share)}%"
+
+
+def _seeds_beyond_each_end(seeds: int) -> int:
+    return sum(_coverage(seeds, outside) >= CONFIDENCE for outside in range(1, seeds // 2))
+
+
+def _coverage(seeds: int, outside: int) -> float:
+    """Each seed lies below the median as a coin falls, whatever the results' distribution.
+
+    A bootstrap from so few seeds would cover much less than it claims.
+    """
+    return 1 - 2 * sum(math.comb(seeds, below) for below in range(outside + 1)) / 2**seeds
