@@ -98,17 +98,14 @@ class Loop:
                 self._listener.started(self)
                 self._review(progress)  # A stop may have cut the last one short.
                 while learner.steps < config.steps and not self._solved and not self.stop():
-                    chunk = self.source.collect(self._steps_until_event(), self.stop)
-                    self._census.observe(chunk)
-                    learner.observe(chunk)
-                    self._unlogged += chunk.episodes
-                    self._last_returns.extend(map(self.judge.score, chunk.episodes))
-                    progress.advance(chunk.steps)
-                    self._listener.collected(chunk.episodes)
+                    self._learn(self.source.collect(self._steps_until_event(), self.stop), progress)
                     self._review(progress)
                     self._listener.reviewed()
                     if self._save_is_due():
                         self._save()
+            if learner.steps < config.steps and not self._solved:  # It was stopped.
+                for chunk in getattr(self.source, "drain", tuple)():
+                    self._learn(chunk, progress)
             self._save()
             if all(row["steps"] < learner.steps for row in self.metrics.rows(start=-1)):
                 self.metrics.add(self._row())  # After the save: a longer run has no such row.
@@ -153,6 +150,14 @@ class Loop:
         except HaltError:
             self._save()
             raise
+
+    def _learn(self, chunk: Any, progress: Progress) -> None:
+        self._census.observe(chunk)
+        self.learner.observe(chunk)
+        self._unlogged += chunk.episodes
+        self._last_returns.extend(map(self.judge.score, chunk.episodes))
+        progress.advance(chunk.steps)
+        self._listener.collected(chunk.episodes)
 
     def _steps_until_event(self) -> int:
         config, steps = self._config, self.learner.steps
