@@ -55,7 +55,7 @@ def eventually(condition):
 def scripted_hub(choose=lambda obs: 1, clock=None, sessions=1, segment_steps=100, **rules):
     reader = Reader(spaces_of(LINE, 3), 3)
     hub = Hub(reader, Rules(**rules), clock or WallClock(), sessions, 0, segment_steps)
-    hub.answer_with(lambda asked: Answer(Decision(np.array([choose(asked.obs)]), None, {}), 0))
+    hub.answering.start(lambda asked: Answer(Decision(np.array([choose(asked.obs)]), None, {}), 0))
     return hub
 
 

@@ -1,6 +1,7 @@
 """Each finding is provoked by a real run."""
 
 import json
+import re
 import shutil
 
 import gymnasium
@@ -8,11 +9,13 @@ import numpy as np
 import pytest
 from conftest import ROOT, quick_train
 from gymnasium import wrappers
+from realtime_tasks import PATIENCE, live
 from tasks import ZERO, Guess, PaysOne, Task, Walk
 
 import parl_agents as pa
 from parl_agents.algorithms import DQN
 from parl_agents.cli import main
+from parl_agents.realtime import feed
 from parl_agents.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -155,6 +158,24 @@ def test_missed_deadlines():
     run = dqn(Guess, steps=400, decision_jitter_seconds=1, **timing)
     assert "injected delay" in found(run)["missed_deadlines"].advice
     assert "missed_deadlines" not in found(dqn(Guess, steps=400, **timing))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "evidence"),
+    [("dqn", r": 0 steps and [1-9]\d* updates"), ("ppo", r": [1-9]\d* steps and 0 updates")],
+)
+def test_a_learner_that_falls_behind(algorithm, evidence, monkeypatch):
+    def burst(last_learning_seconds):
+        """A closed episode hands all its steps over at once."""
+        monkeypatch.setattr(feed, "_LAST_LEARNING_SECONDS", last_learning_seconds)
+        with live(algorithm, sessions=1) as agent:
+            episode = agent.open()
+            for _ in range(200):
+                episode.act([0])
+        return found(agent.result())
+
+    assert re.search(evidence, burst(0)["learner_behind"].evidence)
+    assert "learner_behind" not in burst(PATIENCE)
 
 
 def test_the_short_form_follows_an_unsolved_run_and_the_command_gives_all(capsys):

@@ -34,6 +34,7 @@ from parl_agents.compile import program
 from parl_agents.realtime.clock import Rules
 from parl_agents.realtime.feed import LiveFeed
 from parl_agents.runs import state_file
+from parl_agents.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 VIRTUAL = {"sessions": 4, "clock": "virtual", "tick_seconds": 5, "default_action": 0}
@@ -170,7 +171,8 @@ def test_acting_goes_on_while_an_update_is_stuck_and_what_is_dropped_is_counted(
     algorithm, monkeypatch
 ):
     monkeypatch.setattr("parl_agents.realtime.hub.MAX_QUEUED_STEPS", 100)
-    monkeypatch.setattr("parl_agents.realtime.feed._BEHIND_SECONDS", 0)
+    for patience in ("_BEHIND_SECONDS", "_LAST_LEARNING_SECONDS"):
+        monkeypatch.setattr(f"parl_agents.realtime.feed.{patience}", 0)
     with live(algorithm, sessions=1, deadline_seconds=30, default_action=0) as agent:
         is_dqn = algorithm == "dqn"
         owner, name = (pa.DQNAgent, "update_from") if is_dqn else (OnPolicyAgent, "update_on")
@@ -441,6 +443,42 @@ def test_closing_learns_the_steps_of_open_episodes():
                 episode.act([0])
     summary = agent.result().summary
     assert (summary["steps"], summary["skipped_updates"]) == (100, 0)
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
+def test_ctrl_c_keeps_the_queued_steps_and_those_of_running_episodes(algorithm, monkeypatch):
+    monkeypatch.setattr("parl_agents.realtime.feed._LAST_LEARNING_SECONDS", PATIENCE)
+    played, collect = threading.Event(), LiveFeed.collect
+
+    class Long(Guessing):
+        def play(self, episode):
+            for _ in range(204):
+                episode.act([0], reward=0)
+            played.set()
+            episode.wait_until(np.inf)
+
+    def interrupted(*given):
+        chunk = collect(*given)
+        assert played.wait(PATIENCE)
+        signal.raise_signal(signal.SIGINT)
+        return chunk
+
+    monkeypatch.setattr(LiveFeed, "collect", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(algorithm, Long, out="run")
+    saved = RunFolder("run").read_latest(["learner"])["learner"]
+    assert saved["steps"] == 203  # The last decision has no next observation.
+    assert saved.get("skipped_updates", 0) == saved.get("skipped_steps", 0) == 0
+
+
+def test_closing_during_a_check_keeps_the_steps_of_open_episodes():
+    with live("dqn", sessions=2, clock="virtual", eval_episodes=1, eval_every_steps=4) as agent:
+        left_open = agent.open()
+        for _ in range(4):
+            left_open.act([0])
+        guess_bits(agent, 4)
+        eventually(lambda: agent._hub._exam_seeds)
+    assert agent.result().summary["steps"] == 4 + 3
 
 
 def test_one_source_object_is_played_itself():

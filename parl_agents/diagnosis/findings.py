@@ -216,10 +216,11 @@ def peaked_and_fell(run: Records) -> Found | None:
 def stale_actors(run: Records) -> Found | None:
     dropped, updates = run.last("dropped_gradients"), run.last("updates")
     if dropped > 0.1 * (dropped + updates):
+        fewer = "sessions or cheaper updates" if run.config.sessions else "workers"
         return Found(
             f"{dropped:,.0f} of {dropped + updates:,.0f} gradients were dropped as too old. They "
             f"came {run.lately('staleness') or 0:.0f} updates late.",
-            f"Raise max_staleness ({run.config.staleness_limit}), or use fewer workers.",
+            f"Raise max_staleness ({run.config.staleness_limit}), or use fewer {fewer}.",
         )
     lag = run.lately("policy_lag") or 0
     if run.algorithm == "a3c" or lag <= (100 if run.has("gae_lambda") else 500):

@@ -14,8 +14,9 @@ from parl_agents.envs import EnvMaker
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
 from parl_agents.families import Assembly, solo
+from parl_agents.realtime.answering import prompt_threads
 from parl_agents.realtime.clock import Rules, VirtualClock, WallClock
-from parl_agents.realtime.feed import LiveFeed, prompt_threads
+from parl_agents.realtime.feed import LiveFeed
 from parl_agents.realtime.hub import POLL_SECONDS, Hub
 from parl_agents.realtime.making import SourceMaker
 from parl_agents.realtime.own_loop import OwnLoop
@@ -73,7 +74,8 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
         cleanup.enter_context(prompt_threads(config.sessions if sessions else 0))
     if not config.quiet:
         say(_introduction(config, steps_left))
-    if is_simulated and not maker.is_instance:
+    # A session plays training data, so held-out data needs copies on any clock.
+    if (is_simulated and not maker.is_instance) or maker.held_out() is not maker:
         return Assembly(
             feed, learner, solo.Examiner(agent, maker, feed.reward_threshold, cleanup), device
         )
@@ -99,13 +101,10 @@ def evaluate(agent: Any, maker: EnvMaker, seeds: Sequence[int]) -> list[Episode]
         sessions = ThreadedSessions(hub, new_source)
         cleanup.callback(sessions.close)
         sessions.prepare()
-        hub.answer_with(RestingPolicy(agent).decide)
-        hub.begin_exam(list(seeds))
-        hub.steps_needed = 0
+        hub.answering.start(RestingPolicy(agent).decide)
+        hub.steps_needed = 0  # So the sessions play only the exam.
         sessions.start()
-        while len(played := hub.exam_results()) < len(seeds):
-            sessions.advance()
-    return [played[seed] for seed in seeds]
+        return hub.examine(seeds, sessions.advance)
 
 
 def _with_sessions(plan: "Plan") -> RunConfig:

@@ -79,7 +79,7 @@ class LiveEpisode:
             since = clock.now() if since is None else since
             deadline = since + (hub.rules.allowed or float("inf"))
             question = self._pose(obs, mask, reward)
-            answer = hub.ask(question, deadline, self._over)
+            answer = hub.answering.ask(question, deadline, self._over)
             ready = max(clock.now(), since + hub.rules.drawn_delay(self._delays))
             clock.wait_until(min(ready, deadline), self._over)
             ready = max(ready, clock.now())

@@ -1,9 +1,6 @@
 """Live sessions as a learner's source of experience, and as its examiner."""
 
-import contextlib
-import ctypes
-import gc
-import sys
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,38 +22,12 @@ from parl_agents.realtime.steps import Answer, Question, Segment
 if TYPE_CHECKING:
     from parl_agents.training.learner import Learner
 
-_BEHIND_SECONDS = 1.0
-_SWITCH_SECONDS = 1e-3 if sys.platform == "win32" else 1e-4  # Windows waits whole milliseconds.
-_FEW_THREADS, _SWITCH_SECONDS_A_THREAD = 16, 1e-5
-
-
-@contextlib.contextmanager
-def prompt_threads(count: int = 0) -> Iterator[None]:
-    """By default a busy thread keeps Python to itself for 5 ms at a time, and a full collection of
-    garbage goes over all of Paddle's objects.
-
-    Each thread that waits for its turn wakes once an interval. So with a large `count` of them, a
-    short interval would leave the processor no time for anything else.
-    """
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(
-        max(_SWITCH_SECONDS, min(count - _FEW_THREADS, 1000) * _SWITCH_SECONDS_A_THREAD)
-    )
-    gc.freeze()
-    if sys.platform == "win32":  # Or else a wait ends only at the next multiple of 15.6 ms.
-        ctypes.windll.winmm.timeBeginPeriod(1)
-    try:
-        yield
-    finally:
-        if sys.platform == "win32":
-            ctypes.windll.winmm.timeEndPeriod(1)
-        gc.unfreeze()
-        sys.setswitchinterval(before)
+_BEHIND_SECONDS, _LAST_LEARNING_SECONDS = 1.0, 3.0
 
 
 class LiveFeed(Source):
     """`sessions` is None where the user's own loop opens the episodes. A learner with more than
-    `backlog_steps` waiting, for more than a second or once it is closed, is behind.
+    `backlog_steps` waiting, for more than a second, is behind.
     """
 
     reward_threshold: float | None = None
@@ -85,33 +56,35 @@ class LiveFeed(Source):
         hub, runs_here = self._hub, isinstance(self._sessions, VirtualSessions)
         if self._exploring.is_stale:
             self._learner.require_finite()  # Weights that have diverged must not act.
-            hub.give_way()
+            hub.answering.give_way()
         self._exploring.refresh()
         self._go_live()
-        while not should_stop():
-            was_closed = hub.closed.is_set() and not hub.open_episodes()
+        patience = _BEHIND_SECONDS if hub.clock.is_real else math.inf
+        while not (should_stop() or hub.closed.is_set()):
             self._tend()
-            if taken := hub.take(wait=not (runs_here or was_closed)):
-                segment, backlog = taken
-                is_old = time.monotonic() - segment.queued_at > _BEHIND_SECONDS
-                is_pressed = was_closed or (is_old and hub.clock.is_real)
-                return self._chunk(segment, is_pressed and backlog > self._backlog_steps)
-            if was_closed:
-                break
+            if chunk := self._take(patience, wait=not runs_here):
+                return chunk
         raise StoppedError
+
+    def drain(self) -> Iterator[Chunk]:
+        """Cut the open episodes, and give all that is left. Only a few seconds go to updates."""
+        self._hub.close()
+        while chunk := self._take(_LAST_LEARNING_SECONDS, wait=False):
+            yield chunk
 
     def play(self, seeds: Sequence[int], before_step: Callable[[], None]) -> list[Episode]:
         """The sessions' next episodes are played greedily. Meanwhile nothing is learned."""
         assert self._greedy
         self._greedy.refresh()
-        self._hub.begin_exam(list(seeds))
-        self._go_live()
-        while len(played := self._hub.exam_results()) < len(seeds):
+
+        def meanwhile() -> None:
+            self._go_live()
             before_step()
             if self._hub.closed.is_set():
                 raise StoppedError
             self._tend()
-        return [played[seed] for seed in seeds]
+
+        return self._hub.examine(seeds, meanwhile)
 
     def report(self, played: Sequence[Episode]) -> None:
         """Live episodes are never cut at eval_max_steps."""
@@ -140,7 +113,7 @@ class LiveFeed(Source):
         """Only now, with the run's folder written and a resumed run's weights in place."""
         if not self._is_live:
             self._is_live = True
-            self._hub.answer_with(self._decide)
+            self._hub.answering.start(self._decide)
             if self._sessions and not self._sessions.is_started:
                 self._sessions.start()
             self.on_live()
@@ -152,6 +125,13 @@ class LiveFeed(Source):
         elif time.monotonic() > self._next_watch:
             self._next_watch = time.monotonic() + POLL_SECONDS
             (self._sessions.advance if self._sessions else self._hub.cut_silent)()
+
+    def _take(self, patience: float, wait: bool) -> Chunk | None:
+        if not (taken := self._hub.take(wait)):
+            return None
+        segment, backlog = taken
+        is_old = time.monotonic() - segment.queued_at > patience
+        return self._chunk(segment, is_old and backlog > self._backlog_steps)
 
     def _decide(self, question: Question) -> Answer:
         is_exam = question.episode.is_exam

@@ -119,7 +119,7 @@ class LiveEnv(gymnasium.Env[Any, Any]):
                 self._failure = error
         finally:
             episode.close()
-            self._hub.questions.put(None)
+            self._hub.answering.questions.put(None)
 
     def _abandon(self) -> None:
         """A source that is left in mid-episode is made anew, unless it has a reset of its own."""
@@ -147,7 +147,7 @@ class LiveEnv(gymnasium.Env[Any, Any]):
         """The one that still waits for an answer, or None once the episode is over."""
         while not episode.is_closed:
             with contextlib.suppress(queue.Empty):
-                question = self._hub.questions.get(timeout=POLL_SECONDS)
+                question = self._hub.answering.questions.get(timeout=POLL_SECONDS)
                 if question and question.future and not question.future.done():
                     return question
         return None

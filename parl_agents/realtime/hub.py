@@ -3,30 +3,27 @@ learner, unless the clock is virtual.
 """
 
 import collections
-import concurrent.futures
-import contextlib
 import functools
 import math
-import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from parl_agents.errors import ClosedError, FullError, UserError
 from parl_agents.experience import Episode
+from parl_agents.realtime.answering import Answering
 from parl_agents.realtime.clock import Clock, Rules
 from parl_agents.realtime.episode import LiveEpisode
 from parl_agents.realtime.reading import Reader
-from parl_agents.realtime.steps import Answer, Question, Segment
+from parl_agents.realtime.steps import Segment
 from parl_agents.realtime.tally import Tally
 from parl_agents.seeding import Purpose, Seeds
 
 MAX_QUEUED_STEPS = 100_000
 MAX_QUEUED_BYTES = 1 << 29
 POLL_SECONDS = 0.05
-_PAUSE_SECONDS, _MOST_PAUSES = 2e-4, 50
 
 
 class Hub:
@@ -43,7 +40,7 @@ class Hub:
     ) -> None:
         self.reader, self.rules, self.clock, self.sessions = reader, rules, clock, sessions
         self.tally = Tally()
-        self.questions: queue.SimpleQueue[Question | None] = queue.SimpleQueue()
+        self.answering = Answering(clock, has_deadlines=bool(rules.allowed))
         self.closed = threading.Event()
         self.started = [0] * sessions  # Episodes, by session.
         self.steps_needed = math.inf  # Once they are made, no session begins another episode.
@@ -51,7 +48,6 @@ class Hub:
         self._lock = threading.Condition(threading.Lock())
         self._open: dict[int, LiveEpisode] = {}
         self._free = collections.OrderedDict.fromkeys(range(sessions))
-        self._decide: Callable[[Question], Answer] | None = None
         self._segment_steps = segment_steps
         self.sent = [0] * sessions  # Steps, by session.
         self._segments: collections.deque[Segment] = collections.deque()
@@ -118,37 +114,13 @@ class Hub:
     def close(self) -> None:
         with self._lock:
             self.closed.set()
-        self.questions.put(None)
+        self.answering.stop()
         for episode in self.open_episodes():
             episode.close()
 
     def check_default_action(self) -> None:
         if self.rules.default_action is not None:
             _ = self.default_action
-
-    def answer_with(self, decide: Callable[[Question], Answer]) -> None:
-        """Until then, questions wait in `questions` for whoever takes them."""
-        self._decide = decide
-        threading.Thread(target=self._answer_questions, args=[decide], daemon=True).start()
-
-    def ask(self, question: Question, deadline: float, over: threading.Event) -> Answer | None:
-        """None if there is no answer by the deadline. The policy thinks in a thread of its own, so
-        that it cannot hold an episode past that.
-        """
-        is_timed = self.clock.is_real and self.rules.allowed
-        if self._decide and not is_timed:
-            return self._decide(question)
-        if (left := deadline - self.clock.now()) <= 0:
-            return None
-        future = question.future = concurrent.futures.Future()
-        if over.is_set():
-            return None
-        self.questions.put(question)
-        try:
-            return future.result(left if is_timed else None)
-        except (concurrent.futures.TimeoutError, concurrent.futures.CancelledError):
-            future.cancel()
-            return None
 
     def count_decision(self, episode: LiveEpisode, latency: float) -> None:
         with self._lock:
@@ -203,16 +175,6 @@ class Hub:
     def has_segments(self) -> bool:
         return bool(self._segments)
 
-    def give_way(self) -> None:
-        """Between two updates, let the sessions that are due go first.
-
-        NumPy lets go of Python's lock often, but for too short a time for another thread to get it.
-        """
-        for _ in range(_MOST_PAUSES if self.clock.is_real else 0):
-            time.sleep(_PAUSE_SECONDS)
-            if self.questions.empty():
-                return
-
     def stop_holding_episodes(self) -> None:
         self._learner_is_idle.set()
 
@@ -222,24 +184,13 @@ class Hub:
             while not (self._learner_is_idle.wait(POLL_SECONDS) or over.is_set()):
                 pass
 
-    def begin_exam(self, seeds: list[int]) -> None:
+    def examine(self, seeds: Sequence[int], meanwhile: Callable[[], None]) -> list[Episode]:
         """The next episodes to be opened are played greedily, from these seeds."""
         with self._lock:
-            self._exam_seeds, self._exams = seeds[::-1], {}
-
-    def exam_results(self) -> dict[int, Episode]:
-        """By seed. It waits a moment for the next."""
-        with self._lock:
-            self._learner_is_idle.set()
-            self._lock.wait(POLL_SECONDS)
-            return dict(self._exams)
-
-    def _answer_questions(self, decide: Callable[[Question], Answer]) -> None:
-        for question in iter(self.questions.get, None):
-            assert question.future
-            with contextlib.suppress(concurrent.futures.InvalidStateError):  # It came too late.
-                try:
-                    if not question.future.done():
-                        question.future.set_result(decide(question))
-                except Exception as error:
-                    question.future.set_exception(error)
+            self._exam_seeds, self._exams = list(seeds)[::-1], {}
+        while len(self._exams) < len(seeds):
+            meanwhile()
+            with self._lock:
+                self._learner_is_idle.set()
+                self._lock.wait(POLL_SECONDS)
+        return [self._exams[seed] for seed in seeds]

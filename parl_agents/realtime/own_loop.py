@@ -11,9 +11,9 @@ from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.loading import open_run
 from parl_agents.parts import Parts
+from parl_agents.realtime.answering import prompt_threads
 from parl_agents.realtime.clock import Rules, WallClock
 from parl_agents.realtime.episode import LiveEpisode
-from parl_agents.realtime.feed import prompt_threads
 from parl_agents.realtime.hub import Hub
 from parl_agents.realtime.policy import LivePolicy
 from parl_agents.realtime.reading import Reader, unstacked
@@ -165,5 +165,5 @@ def _answering(run: str | Path, algorithm: Any, options: dict[str, Any]) -> Live
     reader = Reader(unstacked(agent.spaces, stack), None, stack)
     hub = Hub(reader, rules, WallClock(), max(1, config.sessions))
     hub.check_default_action()
-    hub.answer_with(LivePolicy(agent, parts, explores=False).decide)
+    hub.answering.start(LivePolicy(agent, parts, explores=False).decide)
     return Live(hub, None)

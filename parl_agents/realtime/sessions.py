@@ -49,7 +49,8 @@ class Sessions:
 
     def advance(self) -> None:
         """In the learner's thread, whenever it has nothing to learn."""
-        if all(seat.failures >= MAX_FAILURES for seat in self._seats):
+        have_all_failed = all(seat.failures >= MAX_FAILURES for seat in self._seats)
+        if have_all_failed and not self._hub.has_segments:  # Those are learned first.
             raise HaltError(
                 f"Every session failed {MAX_FAILURES} times in a row. Mend the cause: "
                 f"{self._last_failure}"
