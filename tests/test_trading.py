@@ -13,9 +13,12 @@ from hypothesis import strategies as st
 import parl_agents as pa
 from parl_agents.acting.greedy_play import evaluation_envs
 from parl_agents.envs import EnvMaker
+from parl_agents.evaluation import evaluation_seeds
+from parl_agents.seeding import Purpose, Seeds
 from parl_agents.trading import TradingEnv, command, compare
 from parl_agents.trading.baselines import BASELINES, TWAP, play_baseline
 from parl_agents.trading.comparison import Comparison, Estimate
+from parl_agents.trading.markets import RecordedMarket
 from parl_agents.trading.options import FileFormat
 from parl_agents.trading.price_file import pinned, read_prices
 
@@ -148,18 +151,44 @@ def test_held_out_synthetic_prices_are_others_whatever_the_seed():
         assert paths(evaluation_envs(EnvMaker(name), 1).envs[0]) == held_out
 
 
-def test_episodes_straddle_neither_a_gap_nor_the_split():
-    seconds = [5 * row + 5400 * (row >= 6) + 70_000 * (row >= 22) for row in range(30)]
-    name = price_file(range(1, 31), seconds=seconds)
+def test_training_checks_and_reports_share_no_row_and_straddle_no_gap():
+    seconds = [5 * row + 5400 * (row >= 6) + 70_000 * (row >= 39) for row in range(48)]
+    name = price_file(range(1, 49), seconds=seconds)
 
     def starts(env, seeds):
         played = [env.market.episode(np.random.default_rng(seed), seed)[0] for seed in seeds]
         assert all(np.array_equal(np.diff(prices), [1, 1, 1]) for prices in played)
         return sorted(int(prices[0]) - 1 for prices in played)
 
-    maker = EnvMaker("trading", {"prices": name, "ticks": 4, "held_out_share": 0.5})
-    assert set(starts(maker.bare(), range(200))) == {0, 1, 2, 6, 7, 8, 9, 10, 11}
-    assert starts(evaluation_envs(maker, 1).envs[0].unwrapped, range(7, 10)) == [15, 22, 26]
+    maker = EnvMaker("trading", {"prices": name, "ticks": 4, "held_out_share": 1 / 3})
+    assert set(starts(maker.bare(), range(500))) == {0, 1, 2, *range(6, 25)}
+    held_out = evaluation_envs(maker, 1).envs[0].unwrapped
+    assert starts(held_out, [Seeds(0, Purpose.PROGRESS_CHECKS)[i] for i in range(2)]) == [28, 28]
+    assert starts(held_out, evaluation_seeds(3, 0)) == [32, 39, 43]
+
+
+@pytest.mark.parametrize(
+    "timing",
+    [{"sessions": 0}, {}, {"clock": "wall", "tick_seconds": 0.002, "deadline_seconds": 0.002}],
+)
+def test_the_best_checkpoint_is_chosen_on_other_prices_than_are_reported(
+    timing, no_curve, monkeypatch
+):
+    played, draw = {}, RecordedMarket.episode
+
+    def noted(market, rng, seed):
+        prices, volumes = draw(market, rng, seed)
+        played[seed] = set(prices)
+        return prices, volumes
+
+    monkeypatch.setattr(RecordedMarket, "episode", noted)
+    settings = {"steps": 100, "eval_every_steps": 50, "eval_episodes": 20, "quiet": True} | timing
+    name = price_file(range(1, 201))
+    pa.train("a2c", "trading", prices=name, env_kwargs={"ticks": 2}, **settings)
+    checks = Seeds(0, Purpose.PROGRESS_CHECKS)
+    checked = set().union(*(played[checks[index]] for index in range(20, 40)))
+    reported = set().union(*(played[seed] for seed in evaluation_seeds(20, 0)))
+    assert (checked, reported) == (set(range(141, 161)), set(range(161, 201)))
 
 
 @pytest.mark.parametrize(
@@ -176,9 +205,11 @@ def test_volumes_weigh_the_average(volumes, options, average):
     assert episode(env, [ALL, HOLD])[1][-1] == pytest.approx((average - 100) * 100)
 
 
-def test_volumes_that_look_like_running_totals_are_pointed_out(capsys):
-    read_prices(price_file([1, 2, 3], [5, 7, 9]), FileFormat())
+def test_running_totals_are_recognised_though_they_start_again(capsys):
+    name = price_file([1] * 40, [*range(3, 63, 3)] * 2)
+    assert set(read_prices(name, FileFormat()).volumes[1:]) == {3}
     assert "cumulative_volume" in capsys.readouterr().err
+    assert read_prices(name, FileFormat(cumulative_volume=False)).volumes.max() == 60
 
 
 def test_copies_share_one_reading_until_the_file_changes(monkeypatch):
@@ -208,7 +239,8 @@ def test_copies_share_one_reading_until_the_file_changes(monkeypatch):
         ({"prices": "prices.csv", "market": "random_walk"}, "market does nothing"),
         ({"prices": "absent.csv"}, "no price file"),
         ({"prices": "prices.csv"}, "held-out part .* has no 24 rows"),
-        ({"prices": "prices.csv", "held_out_share": 1}, "earlier part .* has no 24 rows"),
+        ({"prices": "prices.csv", "held_out_share": 1}, "training part .* has no 24 rows"),
+        ({"prices": "prices.csv", "ticks": 8}, "validation part .* has no 8 rows"),
     ],
 )
 def test_mistaken_options_are_named(options, message):
@@ -251,6 +283,10 @@ FILES = {
     ),
     "thousands": (PLAIN.replace("1001.25", '"$1,001.25"').replace("1200", "0.12万"), "utf-8"),
     "title and notes": (f"浦发银行 time, 5 s\n\n{CHINESE},,\n数据来源:通达信\n", "gbk"),
+    "remark of several lines": (
+        PLAIN.replace("volume", "volume,remark").replace(",30", ',30,"a\n""b""\n9:30,1,1"'),
+        "utf-8",
+    ),
     "empty rows": (PLAIN.replace("\n", "\r,,\r\r"), "utf-8"),
     "joined exports": ("\n".join([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]), "utf-8"),
     "newest first": ("\n".join([HEADER, *ROWS[::-1]]), "utf-8"),
@@ -269,8 +305,10 @@ def assert_is_plain(series):
     assert series.edges.tolist() == [0, 2, 4]
 
 
+@pytest.mark.parametrize("block_size", [2, 1000])
 @pytest.mark.parametrize("name", FILES)
-def test_files_as_they_are_exported(name):
+def test_files_as_they_are_exported(name, block_size, monkeypatch):
+    monkeypatch.setattr("parl_agents.csv_table._BLOCK_CHARACTERS", block_size)
     assert_is_plain(read(*FILES[name]))
 
 
@@ -343,7 +381,7 @@ def test_columns_of_other_names():
         read(text, **names, volume_column="Menge")
 
 
-@pytest.mark.parametrize("block_rows", [2, 100])
+@pytest.mark.parametrize("block_size", [2, 1000])
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -355,13 +393,13 @@ def test_columns_of_other_names():
         ("2024-01-12 11:30:05,999,5,1", "the row has 4 cells"),
         ("2024-02-30 11:30:05,5,1", "'2024-02-30 11:30:05' is not a date"),
         ("2024-01-12 11:61:05,5,1", "'2024-01-12 11:61:05' is not a date"),
+        ('2024-01-12 11:30:05,5,"1', "the row does not end"),
         (",5,1", "'5 1' has no time"),
         ("########,5,1", "'######## 5 1' has no time"),
     ],
 )
-def test_a_bad_row_is_named_by_its_line(row, message, block_rows, monkeypatch):
-    monkeypatch.setattr("parl_agents.trading.table._BLOCK_ROWS", block_rows)
-    monkeypatch.setattr("parl_agents.trading.table._BLOCK_CHARACTERS", block_rows)
+def test_a_bad_row_is_named_by_its_line(row, message, block_size, monkeypatch):
+    monkeypatch.setattr("parl_agents.csv_table._BLOCK_CHARACTERS", block_size)
     with pytest.raises(pa.UserError, match=rf"\.csv, line 6: {message}"):
         read("\r\n".join(["A title", HEADER, *ROWS[:2], "", row, *ROWS[2:]]))
 
@@ -372,6 +410,7 @@ def test_a_bad_row_is_named_by_its_line(row, message, block_rows, monkeypatch):
         ("", "it is empty"),
         (HEADER, "no rows of prices"),
         ("代码,时间,价格\nA,9:30,1\nB,9:30,2", "line 3: the row is of 'B'"),
+        ("time,price\n1\n2,3,4", "line 3: the row has 3 cells"),
         ("time,close,close\n9:30,1,2", "several columns of prices"),
         ("time;price;volume\n9:30;1,5;2.5", "decimal points in one column"),
         (PLAIN * 9, "is over 0 MB"),

@@ -1,13 +1,12 @@
 """Reads metrics.csv, also after a spreadsheet has saved it in its own way."""
 
-import csv
-import itertools
 import math
 import re
 from pathlib import Path
 
 import numpy as np
 
+from parl_agents.csv_table import CellError, possible_tables
 from parl_agents.decoding import decoded
 from parl_agents.errors import UserError
 from parl_agents.settings.values import canonical_name
@@ -21,12 +20,12 @@ def read_metrics(path: Path) -> dict[str, np.ndarray]:
     """Each column in the order of `steps`, with NaN for a gap."""
     names, lines = _split(path)
     # A column of someone's remarks has words and no number.
-    columns = itertools.zip_longest(names, *(cells for _, cells in lines), fillvalue="")
+    columns = zip(names, *(cells for _, cells in lines), strict=True)
     names = ["" if name != "steps" and _are_words(cells) else name for name, *cells in columns]
     marks = _decimal_marks(lines)
     table = np.full((len(lines), len(names)), np.nan)
     for row, (number, cells) in zip(table, lines, strict=True):
-        for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
+        for index, (name, cell) in enumerate(zip(names, cells, strict=True)):
             try:
                 row[index] = _number(cell, marks) if name else math.nan
             except ValueError:
@@ -40,29 +39,18 @@ def read_metrics(path: Path) -> dict[str, np.ndarray]:
 
 
 def _split(path: Path) -> tuple[list[str], list[_Line]]:
-    """The header is the first line that names `steps`, and it tells the separator."""
-    lines = decoded(path.read_bytes()).splitlines()
-    for start, line in enumerate(lines):
-        for separator in ",;\t|":
-            names = [canonical_name(cell.replace(" ", "_")) for cell in _cells(line, separator)]
-            if "steps" in names and len(names) > 1:
-                below = [(i + 1, _cells(lines[i], separator)) for i in range(start + 1, len(lines))]
-                for number, cells in below:
-                    if any(cells[len(names) :]):
-                        raise UserError(
-                            f"Cannot read {path}, line {number}: it has more cells than the "
-                            "header has names. Mend or remove that line."
-                        )
-                return names, below
+    for table in possible_tables(decoded(path.read_bytes())):
+        names = [canonical_name(cell.strip().replace(" ", "_")) for cell in table.header]
+        if "steps" in names and len(names) > 1:
+            try:
+                return names, [
+                    (number, [cell.strip() for cell in cells])
+                    for lines, columns in table.blocks(names.index("steps"))
+                    for number, *cells in zip(lines, *columns, strict=True)
+                ]
+            except CellError as error:
+                raise UserError(f"Cannot read {path}, {error}") from None
     raise UserError(f"{path} has no header with the column steps. Restore its first line.")
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
-        cells = [line]
-    return [cell.strip() for cell in cells]
 
 
 def _are_words(cells: list[str]) -> bool:

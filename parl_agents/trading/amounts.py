@@ -4,8 +4,11 @@ import functools
 import math
 import re
 import unicodedata
+from collections.abc import Callable, Sequence
 
-from parl_agents.trading.readings import Column, each_distinct
+import numpy as np
+
+from parl_agents.trading.readings import Column, Reader, numbers
 
 SMALLEST_PRICE, LARGEST_AMOUNT = 1e-12, 1e18
 _DECORATION = re.compile(r"^[=\"'$¥€£+\s]+|[\"$¥€£元手股\s]+$")
@@ -22,12 +25,12 @@ _NUMBERS = {
 
 
 def price_column(decimal: str | None) -> Column:
-    readers = {way: each_distinct(functools.partial(_price, way=way)) for way in _ways(decimal)}
+    readers = {way: _reader(_amount, way, SMALLEST_PRICE) for way in _ways(decimal)}
     return Column(readers, "a price above 0, written like those before it")
 
 
 def volume_column(decimal: str | None) -> Column:
-    readers = {way: each_distinct(functools.partial(_volume, way=way)) for way in _ways(decimal)}
+    readers = {way: _reader(_volume, way, 0) for way in _ways(decimal)}
     return Column(readers, "a volume of 0 or more, written like those before it")
 
 
@@ -35,9 +38,14 @@ def _ways(decimal: str | None) -> list[str]:
     return [decimal] if decimal else list(_MARKS)
 
 
-def _price(cell: str, way: str) -> float:
-    price = _amount(cell, way)
-    return price if price >= SMALLEST_PRICE else math.nan
+def _reader(read: Callable[..., float], way: str, least: float) -> Reader:
+    read_numbers = numbers(functools.partial(read, way=way), _MARKS[way][0])
+
+    def read_cells(cells: Sequence[str]) -> np.ndarray:
+        amounts = read_numbers(cells)
+        return np.where((least <= amounts) & (amounts <= LARGEST_AMOUNT), amounts, np.nan)
+
+    return read_cells
 
 
 def _volume(cell: str, way: str) -> float:
@@ -52,5 +60,4 @@ def _amount(cell: str, way: str) -> float:
         return math.nan
     whole, fraction, exponent, multiple = found.groups("")
     digits = whole if whole.isdigit() else re.sub(r"\D", "", whole)
-    amount = float(f"{digits}.{fraction}{exponent}") * _MULTIPLES.get(multiple, 1)
-    return amount if amount <= LARGEST_AMOUNT else math.nan
+    return float(f"{digits}.{fraction}{exponent}") * _MULTIPLES.get(multiple, 1)

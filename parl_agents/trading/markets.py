@@ -5,12 +5,15 @@ import itertools
 import numpy as np
 
 from parl_agents.errors import UserError
+from parl_agents.seeding import _RANGE, Purpose
 from parl_agents.trading.options import Options
 from parl_agents.trading.price_file import read_prices
+from parl_agents.trading.series import Windows
 
 EpisodePrices = tuple[np.ndarray, np.ndarray | None]  # And the volumes, if there are any.
 # A prime above any count: consecutive seeds visit every episode once before any repeats.
 _SCATTER = 2_654_435_761
+_VALIDATION_SHARE = 1 / 8  # Of the rows before the held-out ones.
 
 
 class SyntheticMarket:
@@ -34,35 +37,51 @@ class SyntheticMarket:
 
 
 class RecordedMarket:
-    """Training episodes start at any row. Held-out ones do not overlap, so each is new evidence."""
+    """In time order, the file's parts are for training, for validation, and held out.
+
+    Progress checks choose the best checkpoint and the moment to stop, so their seeds play the
+    validation part, and what is reported comes from rows that chose nothing. Training episodes
+    start at any row. The others do not overlap, so each is new evidence.
+    """
 
     def __init__(self, options: Options) -> None:
         assert options.prices
-        self._series = series = read_prices(
-            options.prices, options.file_format, options.prices_checksum
-        )
-        self._ticks, self._is_held_out = options.ticks, options.held_out
-        split = len(series.prices) - round(len(series.prices) * options.held_out_share)
-        later = series.windows(split, len(series.prices), options.ticks, options.ticks)
-        self._windows = later if options.held_out else series.windows(0, split, options.ticks, 1)
-        self.distinct_episodes = self._windows.total
-        if not later.total or not self._windows.total:
-            part = "earlier" if later.total else "held-out"
-            raise UserError(
-                f"The {part} part of {options.prices} has no {options.ticks} rows without a gap. "
-                f"The file has {len(series.prices):,} rows and {len(series.edges) - 2:,} gaps of "
-                f"over {series.max_gap_seconds:g} s, and its last {options.held_out_share:.0%} are "
-                "held out. Use a longer file, or set ticks, held_out_share or max_gap_seconds in "
-                "env_kwargs."
-            )
+        self._options = options
+        self._series = read_prices(options.prices, options.file_format, options.prices_checksum)
+        end = len(self._series.prices)
+        held_out = end - round(end * options.held_out_share)
+        validation = held_out - round(held_out * _VALIDATION_SHARE)
+        self._parts = {
+            "training": (0, validation, options.ticks, 1),
+            "validation": (validation, held_out, options.ticks, options.ticks),
+            "held-out": (held_out, end, options.ticks, options.ticks),
+        }
+        self.distinct_episodes = self._windows("held-out").total
+        if not options.held_out:
+            self.distinct_episodes = self._windows("training").total
+            self._windows("validation")  # So that a file that is too short is refused now.
 
     def episode(self, rng: np.random.Generator, seed: int | None) -> EpisodePrices:
-        count = self._windows.total
-        if self._is_held_out and seed is not None:
-            index = seed * _SCATTER % count
+        if self._options.held_out and seed is not None:
+            is_check = seed // _RANGE == Purpose.PROGRESS_CHECKS
+            windows = self._windows("validation" if is_check else "held-out")
+            start = windows.start(seed * _SCATTER % windows.total)
         else:
-            index = int(rng.integers(count))
-        start = self._windows.start(index)
-        rows = slice(start, start + self._ticks)
+            windows = self._windows("held-out" if self._options.held_out else "training")
+            start = windows.start(int(rng.integers(windows.total)))
+        rows = slice(start, start + self._options.ticks)
         volumes = None if self._series.volumes is None else self._series.volumes[rows]
         return self._series.prices[rows], volumes if volumes is not None and volumes.any() else None
+
+    def _windows(self, part: str) -> Windows:
+        series, options = self._series, self._options
+        windows = series.windows(*self._parts[part])
+        if not windows.total:
+            first, end, *_ = self._parts[part]
+            raise UserError(
+                f"The {part} part of {options.prices} has no {options.ticks} rows without a gap. "
+                f"It is {end - first:,} of the file's {len(series.prices):,} rows, which have "
+                f"{len(series.edges) - 2:,} gaps of over {series.max_gap_seconds:g} s. Use a "
+                "longer file, or set ticks, held_out_share or max_gap_seconds in env_kwargs."
+            )
+        return windows

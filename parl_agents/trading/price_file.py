@@ -3,18 +3,20 @@
 import functools
 import hashlib
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from parl_agents.console import say
+from parl_agents.csv_table import CellError
 from parl_agents.decoding import decoded
 from parl_agents.errors import UserError
 from parl_agents.trading.amounts import price_column, volume_column
 from parl_agents.trading.options import FileFormat
 from parl_agents.trading.readings import Column
 from parl_agents.trading.series import Series
-from parl_agents.trading.table import Block, CellError, Table, find_table
+from parl_agents.trading.table import Cells, find_table
 from parl_agents.trading.times import DAY_SECONDS, joined, time_column
 
 MAX_FILE_BYTES = 500_000_000
@@ -77,49 +79,49 @@ def _read(path: Path, _stamp: tuple[int, int], form: FileFormat) -> Series:
     order = _time_order(seconds)
     volumes = amounts["volume"][order] if "volume" in amounts else None
     series = Series(seconds[order], amounts["price"][order], volumes, form.max_gap_seconds)
-    if form.cumulative_volume:
-        series.undo_running_total()
-    elif form.cumulative_volume is None and series.volumes_only_grow():
+    is_total = form.cumulative_volume
+    if is_total is None and (is_total := series.has_running_totals()):
         say(
-            f"The volumes in {path} never fall. If they are running totals, set cumulative_volume "
-            "to true in env_kwargs, and otherwise to false."
+            f"The volumes in {path} hardly ever fall, so they are read as running totals. If they "
+            "are not, set cumulative_volume to false in env_kwargs."
         )
+    if is_total:
+        series.undo_running_total()
     return series
 
 
 def _columns(path: Path, form: FileFormat) -> dict[str, Column]:
-    table = find_table(decoded(_content(path)), form, str(path))
+    found = find_table(decoded(_content(path)), form, str(path))
     columns: dict[str, Column] = {}
     symbol = None
-    for block in table.blocks():
-        cells = block.cells
+    for lines, cells in found.blocks():
         if "date" in cells:
             dates = cells["date"]
             cells["time"] = joined(dates, cells["time"]) if "time" in cells else dates
-        columns = columns or _empty_columns(table, block, form)
+        columns = columns or _empty_columns(found.table.separator, cells, form)
         if "symbol" in cells:
             symbol = symbol or cells["symbol"][0]
-            _require_one_symbol(block, symbol)
+            _require_one_symbol(lines, cells["symbol"], symbol)
         for kind, column in columns.items():
-            column.add(cells[kind], block.lines)
+            column.add(cells[kind], lines)
     if not columns:
         raise UserError(f"{path} has no rows of prices below its header. Export it again.")
     return columns
 
 
-def _empty_columns(table: Table, first: Block, form: FileFormat) -> dict[str, Column]:
+def _empty_columns(separator: str, first: Cells, form: FileFormat) -> dict[str, Column]:
     # Where commas part the cells, one in a number is in quotes; a price without any has a point.
-    has_points = table.separator == "," and not any("," in cell for cell in first.cells["price"])
+    has_points = separator == "," and not any("," in cell for cell in first["price"])
     decimal = form.decimal or ("point" if has_points else None)
     columns = {
-        "time": time_column(first.cells["time"][0], form.date_order),
+        "time": time_column(first["time"][0], form.date_order),
         "price": price_column(decimal),
     }
-    return columns | ({"volume": volume_column(decimal)} if "volume" in first.cells else {})
+    return columns | ({"volume": volume_column(decimal)} if "volume" in first else {})
 
 
-def _require_one_symbol(block: Block, symbol: str) -> None:
-    for line, other in zip(block.lines, block.cells["symbol"], strict=True):
+def _require_one_symbol(lines: Sequence[int], symbols: Sequence[str], symbol: str) -> None:
+    for line, other in zip(lines, symbols, strict=True):
         if other != symbol and other.strip() not in ("", symbol.strip()):
             raise CellError(
                 line, f"the row is of {other!r}, and earlier ones of {symbol!r}. Keep only one."
@@ -135,9 +137,9 @@ def _seconds(times: Column, form: FileFormat, path: Path) -> np.ndarray:
             f"in {times.first_doubt.cell!r}, the day or the month may come first, and no other "
             "row tells. Set date_order to day_first or month_first in env_kwargs.",
         )
-    steps = np.diff(seconds)
     is_inferred = times.ways[0].endswith("_first") and not form.date_order
-    if is_inferred and (steps < -DAY_SECONDS).any() and (steps > DAY_SECONDS).any():
+    steps = np.diff(seconds) if is_inferred else np.zeros(0)
+    if (steps < -DAY_SECONDS).any() and (steps > DAY_SECONDS).any():
         raise UserError(
             f"The dates of {path} are out of order when read as {times.ways[0]}. Set date_order "
             "to day_first, month_first or year_first in env_kwargs."
@@ -167,11 +169,10 @@ def _are_proportional(first: np.ndarray, second: np.ndarray) -> bool:
     return np.allclose(first / first.max(), second / second.max(), rtol=1e-9, atol=0)
 
 
-def _time_order(seconds: np.ndarray) -> np.ndarray:
+def _time_order(seconds: np.ndarray) -> np.ndarray | slice:
     """Rows of one time keep the file's direction. Times of day with no date cannot be sorted."""
-    rows, steps = np.arange(len(seconds)), np.diff(seconds)
-    if (steps < 0).sum() > (steps > 0).sum():
-        rows = rows[::-1]
-    if seconds.max() < DAY_SECONDS:
-        return rows
-    return rows[np.argsort(seconds[rows], kind="stable")]
+    rises, falls = (seconds[1:] > seconds[:-1]).sum(), (seconds[1:] < seconds[:-1]).sum()
+    direction = slice(None, None, -1 if falls > rises else 1)
+    if not (rises and falls) or seconds.max() < DAY_SECONDS:
+        return direction
+    return np.arange(len(seconds))[direction][np.argsort(seconds[direction], kind="stable")]

@@ -1,13 +1,16 @@
 """Cells that can be read in more than one way, such as 1,234 or 01/02/2024."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from parl_agents.trading.table import CellError
+from parl_agents.csv_table import CellError
 
-Reader = Callable[[list[str]], np.ndarray]  # It gives NaN for a cell that it cannot read.
+Reader = Callable[[Sequence[str]], np.ndarray]  # It gives NaN for a cell that it cannot read.
+REMEMBERED_CELLS = 100_000  # More than a day has seconds.
 
 
 class Misfit(NamedTuple):
@@ -29,7 +32,7 @@ class Column:
     def ways(self) -> list[str]:
         return list(self._blocks)
 
-    def add(self, cells: list[str], lines: list[int]) -> None:
+    def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         for way in self.ways:
             values = self._readers[way](cells)
             self._blocks[way].append(values)
@@ -46,14 +49,21 @@ class Column:
             self.first_doubt = Misfit(lines[differs.argmax()], cells[differs.argmax()])
 
     def values(self, way: str) -> np.ndarray:
-        return np.concatenate(self._blocks[way])
+        blocks = self._blocks[way]
+        blocks[:] = [np.concatenate(blocks)] if len(blocks) > 1 else blocks  # To free them.
+        return blocks[0]
 
 
-def each_distinct(read: Callable[[str], float]) -> Reader:
-    """Most cells of a column stand in it many times, and are read once."""
+def numbers(read: Callable[[str], float], decimal_mark: str = ".") -> Reader:
+    """`read` is for blocks that `float` cannot take. It is slow, but most cells come many times."""
+    remembering = functools.lru_cache(REMEMBERED_CELLS)(read)
 
-    def read_cells(cells: list[str]) -> np.ndarray:
-        known = {cell: read(cell) for cell in set(cells)}
-        return np.fromiter(map(known.__getitem__, cells), float, len(cells))
+    def read_cells(cells: Sequence[str]) -> np.ndarray:
+        plain = cells
+        if decimal_mark == ",":  # Then a point parts the thousands, which `float` must refuse.
+            plain = "\n".join(cells).replace(".", "?").replace(",", ".").split("\n")
+        with contextlib.suppress(ValueError):
+            return np.fromiter(map(float, plain), float, len(cells))
+        return np.fromiter(map(remembering, cells), float, len(cells))
 
     return read_cells

@@ -7,6 +7,7 @@ import numpy as np
 
 _GAP_IN_USUAL_STEPS = 3  # So that a weekend is no gap in daily prices.
 _SHORTEST_GAP_SECONDS = 60  # Single trades come at uneven times.
+_RISES_A_FALL = 5
 
 
 class Windows(NamedTuple):
@@ -34,7 +35,9 @@ class Series:
         max_gap_seconds: float | None,
     ) -> None:
         steps = np.diff(seconds)
-        usual = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
+        usual = (
+            float(np.median(steps[steps > 0], overwrite_input=True)) if (steps > 0).any() else 0.0
+        )
         self.max_gap_seconds = max_gap_seconds or max(
             _GAP_IN_USUAL_STEPS * usual, _SHORTEST_GAP_SECONDS
         )
@@ -43,11 +46,12 @@ class Series:
         self.prices, self.volumes = prices, volumes
         self.windows = functools.cache(self._windows)
 
-    def volumes_only_grow(self) -> bool:
+    def has_running_totals(self) -> bool:
+        """The volumes of single ticks fall about as often as they rise."""
         if self.volumes is None:
             return False
-        changes = np.delete(np.diff(self.volumes), self.edges[1:-1] - 1)
-        return bool(changes.any() and (changes >= 0).all())
+        later, earlier = self.volumes[1:], self.volumes[:-1]
+        return bool((later > earlier).sum() > _RISES_A_FALL * (1 + (later < earlier).sum()))
 
     def undo_running_total(self) -> None:
         """A total that falls has started again, as it does each day."""

@@ -1,23 +1,15 @@
-"""Finds the table in a price file's text, and hands over its cells in blocks of rows."""
+"""Which columns of a price file hold what, and which of its rows are only notes."""
 
-import csv
-import dataclasses
-import itertools
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from parl_agents.csv_table import CellError, Table, possible_tables
 from parl_agents.errors import UserError
 from parl_agents.trading.options import FileFormat
 
-MAX_LINES_ABOVE_HEADER = 50
-_BLOCK_ROWS = 100_000
-_BLOCK_CHARACTERS = 1 << 20
-_SEPARATORS = ",;\t|\N{FULLWIDTH COMMA} "
-_LINE_END = re.compile(r"\r*\n|\r")
-_SPREADSHEET_ERROR = re.compile(r"###+|#[A-Z/0]+[!?]?")
 # Where a file has several names of one kind, the earliest here is taken.
 _HEADERS = {
     "time": "time datetime timestamp tradetime opentime gmttime localtime 时间 日期时间 交易时间 "
@@ -30,104 +22,44 @@ _HEADERS = {
 }
 
 
-class CellError(Exception):
-    """What is wrong with a line. The reader adds the file's name."""
-
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
-        self.line = line
+Cells = dict[str, Sequence[str]]  # By the kinds in _HEADERS.
 
 
-class Block(NamedTuple):
-    lines: list[int]
-    cells: dict[str, list[str]]  # By the kinds in _HEADERS.
-
-
-@dataclasses.dataclass
-class Table:
-    text: str
-    separator: str
-    header: list[str]
-    lines_above: int  # The header is one of them.
+class PriceTable(NamedTuple):
+    table: Table
     columns: dict[str, int]
 
-    def blocks(self) -> Iterator[Block]:
-        rows = self._rows()
-        while True:
-            block = Block([], {kind: [] for kind in self.columns})
-            places = [(block.cells[kind].append, index) for kind, index in self.columns.items()]
-            for line, row in itertools.islice(rows, _BLOCK_ROWS):
-                block.lines.append(line)
-                for append, index in places:
-                    append(row[index])
-            if not block.lines:
-                return
-            yield block
+    def blocks(self) -> Iterator[tuple[Sequence[int], Cells]]:
+        """The rows' line numbers and cells. Notes may stand only above and below them."""
+        price, when = self.columns["price"], self.columns.get("date", self.columns.get("time", 0))
+        notes: dict[int, list[str]] = {}
+        first_line = 0
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Without empty rows, comments, repeated headers, and notes above or below the rows."""
-        lines = itertools.islice(_lines(self.text), self.lines_above, None)
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
-        width, price = len(self.header), self.columns["price"]
-        when = self.columns.get("date", self.columns.get("time", 0))
-        note, has_begun, line = None, False, self.lines_above
-        try:
-            for row in reader:
-                first_line, line = line + 1, self.lines_above + reader.line_num
-                is_plain = len(row) == width and row[when][:1].isdigit()
-                if not is_plain:
-                    if self._says_nothing(row):
-                        continue
-                    row = self._fitted(row, first_line)  # noqa: PLW2901
-                    if _is_note(row[when], row[price]):
-                        if has_begun or re.search(r"\d", row[price]):
-                            note = note or (first_line, " ".join(row).strip())
-                        continue
-                if note:
-                    raise CellError(
-                        note[0], f"{reprlib.repr(note[1])} has no time. Correct or remove the row."
-                    )
-                has_begun = True
-                yield first_line, row
-        except csv.Error as error:
-            raise CellError(line + 1, f"{error}. Look for a quote that is not closed.") from None
+        def is_note(line: int, row: list[str]) -> bool:
+            if _is_note(row[when], row[price]):
+                notes[line] = row
+            return line in notes
 
-    def _says_nothing(self, row: list[str]) -> bool:
-        text = "".join(row).strip()
-        is_comment = text.startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row[0])
-        return not text or is_comment or row == self.header
-
-    def _fitted(self, row: list[str], line: int) -> list[str]:
-        width = len(self.header)
-        if "".join(row[width:]).strip():
-            raise CellError(
-                line,
-                f"the row has {len(row)} cells, but the header has {width}. Put a number with a "
-                "comma in quotes, or save the file with semicolons between the cells.",
-            )
-        return row + [""] * (width - len(row))
+        for lines, columns in self.table.blocks(when, is_note):
+            first_line = first_line or lines[0]
+            for line, row in notes.items():
+                if line < lines[-1] and (line > first_line or re.search(r"\d", row[price])):
+                    note = reprlib.repr(" ".join(row).strip())
+                    raise CellError(line, f"{note} has no time. Correct or remove the row.")
+            yield lines, {kind: columns[index] for kind, index in self.columns.items()}
 
 
-def find_table(text: str, form: FileFormat, origin: str) -> Table:
-    top = list(itertools.islice(_lines(text), MAX_LINES_ABOVE_HEADER + 1))
-    for (index, line), separator in itertools.product(enumerate(top), _SEPARATORS):
-        header = _cells(line, separator)
-        if columns := _columns(header, form, f"{origin}, line {index + 1}"):
-            return Table(text, separator, header, index + 1, columns)
-    first = next((line for line in top if line.strip()), "")
+def find_table(text: str, form: FileFormat, origin: str) -> PriceTable:
+    for table in possible_tables(text):
+        if columns := _columns(table.header, form, f"{origin}, line {table.header_line}"):
+            return PriceTable(table, columns)
+    first = re.search(r"\S[^\r\n]{0,79}", text)
     raise UserError(
         f"{origin} has no header that names a time and a price"
-        + (f"; it starts with {first.strip()[:80]!r}" if first else ", as it is empty")
+        + (f"; it starts with {first[0]!r}" if first else ", as it is empty")
         + ". It must be a CSV file, with a line such as `time,price,volume` above the rows. "
         "For other names, set time_column and price_column in env_kwargs."
     )
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
-        return []
 
 
 def _columns(header: list[str], form: FileFormat, origin: str) -> dict[str, int] | None:
@@ -164,14 +96,3 @@ def _is_note(time: str, price: str) -> bool:
     if time.strip()[:1].isdigit():
         return False
     return not re.search(r"\d", time) or not price.strip()
-
-
-def _lines(text: str) -> Iterator[str]:
-    """A piece at a time: the list of all lines would take several times the text's memory."""
-    start = 0
-    while start < len(text):
-        found = _LINE_END.search(text, start + _BLOCK_CHARACTERS)
-        end = found.end() if found else len(text)
-        piece = text[start:end].replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-        yield from piece.removesuffix("\n").split("\n")
-        start = end

@@ -4,14 +4,16 @@ import contextlib
 import datetime as dt
 import functools
 import math
+import operator
 import re
 import unicodedata
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from dateutil import parser
 
-from parl_agents.trading.readings import Column, Reader, each_distinct
+from parl_agents.trading.readings import REMEMBERED_CELLS, Column, Reader, numbers
 
 DAY_SECONDS = 86_400
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
@@ -29,7 +31,7 @@ def time_column(first_cell: str, date_order: str | None) -> Column:
     cell, readers = _tidy(first_cell), dict[str, Reader]()
     if re.fullmatch(r"\d+([.,]\d+)?", cell) and not _spelled_out(cell):
         unit = _unit_seconds(float(cell.replace(",", ".")))
-        readers["numbers"] = each_distinct(functools.partial(_number, unit=unit))
+        readers["numbers"] = functools.partial(_scaled, numbers(_number), unit)
     elif _SHORT_DATE.search(cell):
         orders = [date_order] if date_order else ["day_first", "month_first"]
         readers = {order: _TextReader(order) for order in orders}
@@ -38,13 +40,17 @@ def time_column(first_cell: str, date_order: str | None) -> Column:
     return Column(readers, "a date or time, written like those before it")
 
 
-def joined(dates: list[str], clocks: list[str]) -> list[str]:
+def joined(dates: Sequence[str], clocks: Sequence[str]) -> Sequence[str]:
     """Of a file that has a column for each. Its time may hold the date again."""
-    full = {clock: _clock_with_colons(_tidy(clock)) for clock in set(clocks)}
-    if re.search(r"\d{4}[-./]|[-./]\d+[-./]|^\d{8}\D|^\d{10}", full[clocks[0]]):
+    if re.search(r"\d{4}[-./]|[-./]\d+[-./]|^\d{8}\D|^\d{10}", _full_clock(clocks[0])):
         return clocks
-    days = {date: _date_of_serial(date) or date for date in set(dates)}
-    return [f"{days[date]} {full[clock]}" for date, clock in zip(dates, clocks, strict=True)]
+    days = {date: f"{_date_of_serial(date) or date} " for date in set(dates)}
+    return list(map(operator.add, map(days.__getitem__, dates), map(_full_clock, clocks)))
+
+
+@functools.lru_cache(REMEMBERED_CELLS)
+def _full_clock(clock: str) -> str:
+    return _clock_with_colons(_tidy(clock))
 
 
 class _TextReader:
@@ -54,7 +60,7 @@ class _TextReader:
         self._hour = functools.lru_cache(1024)(functools.partial(_moment, date_order=date_order))
         self._after_hour = functools.lru_cache(8192)(_after_hour)
 
-    def __call__(self, cells: list[str]) -> np.ndarray:
+    def __call__(self, cells: Sequence[str]) -> np.ndarray:
         if _PLAIN_ISO.fullmatch(cells[0]) and len(set(map(len, cells))) == 1:
             # If NumPy objects to a cell, the slower way finds it.
             with contextlib.suppress(ValueError, Warning), warnings.catch_warnings():
@@ -135,8 +141,12 @@ def _unit_seconds(first: float) -> float:
     return next((unit for unit in (1, 1e-3, 1e-6) if first * unit < 1e11), 1e-9)
 
 
-def _number(cell: str, unit: float) -> float:
+def _scaled(read: Reader, unit: float, cells: Sequence[str]) -> np.ndarray:
+    seconds = (read(cells) * unit).round(6 if unit < DAY_SECONDS else 3)
+    return np.where(np.isfinite(seconds), seconds, np.nan)
+
+
+def _number(cell: str) -> float:
     with contextlib.suppress(ValueError):
-        if math.isfinite(number := float(_tidy(cell).replace(",", "."))):
-            return round(number * unit, 6 if unit < DAY_SECONDS else 3)
+        return float(_tidy(cell).replace(",", "."))
     return math.nan
