@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,12 +15,13 @@ from parl_agents.errors import UserError, suggestion
 
 RUN_FILES: set[str] = set()  # The names under which files named as FILE.py are in sys.modules.
 NAMED_FILES: dict[str, Path] = {}  # Each file as the user has named it, and where it was found.
-SHIPPED_FILES: dict[str, Path] = {}  # On a cluster's worker: where those files are here.
+SHIPPED_FILES: dict[str, Callable[[], Path]] = {}  # On a cluster's worker: each fetches its file.
 
 
 def named_file(name: str) -> Path:
-    """Where to read a file that the user has named. Actors on a cluster get a copy of it."""
-    NAMED_FILES[name] = SHIPPED_FILES.get(name) or Path(name).expanduser().resolve()
+    """Where to read a file that the user has named. An actor on a cluster gets a copy of it."""
+    fetch = SHIPPED_FILES.get(name)
+    NAMED_FILES[name] = fetch() if fetch else Path(name).expanduser().resolve()
     return NAMED_FILES[name]
 
 

@@ -180,6 +180,43 @@ def test_no_process_outlives_the_learner(number, trouble):
         assert_all_gone()
 
 
+# The game has a process group of its own, so only what also works on Windows can find it.
+OWNER = """
+import os, pathlib, subprocess, sys, time
+from parl_agents.processes.child import Child
+
+class Stuck:
+    def __call__(self, freezes):
+        if freezes:
+            pathlib.Path("frozen").touch()
+            sum(range(10**14))  # It never lets another thread run.
+        sleep = [sys.executable, "-c", "import time; time.sleep(99)"]
+        for pid in (os.getpid(), subprocess.Popen(sleep, start_new_session=True).pid):
+            pathlib.Path(f"pid-{pid}").touch()
+
+if __name__ == "__main__":
+    child = Child("owner:Stuck")
+    child.call(False, 60)
+    if sys.argv[1] == "owner":
+        child.submit(True)
+        time.sleep(99)
+    time.sleep(3)  # For the guard to see the game.
+    child.process.kill()
+    child.close()
+"""
+
+
+@pytest.mark.parametrize("killed", ["owner", "child"])
+def test_what_a_killed_process_had_started_ends_without_process_groups(killed):
+    Path("owner.py").write_text(OWNER)
+    with start_python("owner.py", killed) as owner:
+        if killed == "owner":
+            eventually(Path("frozen").exists)
+            owner.kill()
+        owner.wait(60)
+        assert_all_gone()
+
+
 def test_actors_run_paddle_for_a_model_that_does_not_compile():
     settings = {"epsilon_start": 0, "epsilon_end": 0, "actors": 1, "out": "run"}
     run = quick_train(Walk, model=Branching, steps=100, **settings | IDLE)

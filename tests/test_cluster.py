@@ -1,23 +1,26 @@
 """Actors on the real xparl, in network namespaces. benchmarks/cluster.py is the long form."""
 
 import concurrent.futures
-import importlib
+import contextlib
 import json
 import re
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from conftest import COMPILED, ROOT, TASKS, flags, metrics, quick_train
+from conftest import COMPILED, ROOT, TASKS, flags, metrics, quick_train, succeed
 from policy_tasks import PINNED
 
 import parl_agents as pa
 from parl_agents import parl_seam, user_code
-from parl_agents.processes import sources
+from parl_agents.processes.child import Child
+from parl_agents.processes.relay import HANDLER_VARIABLE
+from parl_agents.processes.sources import Sources
 
 sys.path.append(str(ROOT / "benchmarks"))
 from cluster_hosts import REPAIRED, isolated_cluster, wait_until, why_unavailable
@@ -38,6 +41,14 @@ class Hanging(gymnasium.Env):
             sum(range(10**14))  # It never lets another thread run.
         return 0, 0.0, True, False, {}
 pa.train("dqn", Hanging, actors=1, cluster=sys.argv[1], actor_timeout_seconds=3, out="hanging")
+"""
+# The environment's file shortens the learner's wait for a silent job.
+IMPATIENT = """
+import os
+from napping import make
+if "XPARL" not in os.environ:
+    import parl_agents.parl_seam.jobs as jobs
+    jobs.SILENCE_SECONDS = 8
 """
 
 
@@ -166,17 +177,20 @@ def test_a_worker_without_parl_agents_is_refused(cluster):
 @pytest.fixture(scope="module")
 def run(cluster):
     """It holds two of the four CPUs for the last two tests on the cluster."""
-    training = Training(cluster, "dqn", "failures", actors=2, **NAPPING)
+    (cluster.folder / "impatient.py").write_text(IMPATIENT)
+    settings = NAPPING | {"env": "impatient.py:make"}
+    training = Training(cluster, "dqn", "failures", actors=2, **settings)
     training.go_on()
     return training
 
 
 @pytest.mark.usefixtures("run")
 def test_no_cluster_and_too_few_cpus_are_refused_with_the_fix(cluster):
+    hurry = "import parl_agents.processes.cluster as c; c._ROOM_SECONDS = 5"
     with concurrent.futures.ThreadPoolExecutor() as pool:
         absent = pool.submit(refusal, cluster, address=f"{cluster.master.address}:9")
-        busy, small = (pool.submit(refusal, cluster, actors) for actors in (3, 5))
-    assert "from 1 to 65535" in refusal(cluster, address=f"{cluster.master.address}:73546")
+        busy, small = (pool.submit(refusal, cluster, actors, first=hurry) for actors in (3, 5))
+        assert "from 1 to 65535" in refusal(cluster, address=f"{cluster.master.address}:73546")
     assert re.search("No xparl cluster answers.*`xparl start --port 9`", absent.result())
     assert re.search("--actors 3 needs as many CPUs, .* has 2 free.*xparl connect", busy.result())
     assert re.search("--actors 5 needs as many CPUs, .* has [0-2] free", small.result())
@@ -191,6 +205,14 @@ def test_a_run_survives_a_killed_actor_a_killed_host_and_a_cut_link(cluster, run
     assert "gave no sign" in run.output
 
 
+@pytest.mark.skipif(not parl_seam.parl_is_installed(), reason="PARL is not installed")
+def test_parls_logger_keeps_what_is_in_its_folder():
+    Path("logs").mkdir()
+    Path("logs/model.ckpt").touch()
+    succeed("-c", "from parl_agents import parl; parl.logger.set_dir('logs')")
+    assert {path.name for path in Path("logs").iterdir()} == {"model.ckpt", "log.log"}
+
+
 @pytest.mark.parametrize(
     ("platform", "cause"), [("linux", "needs PARL.*requirements-cpu.txt"), ("win32", "Windows")]
 )
@@ -203,30 +225,67 @@ def test_without_xparl_the_error_points_to_local_actors(monkeypatch, platform, c
     assert not list(Path().iterdir())
 
 
-@pytest.fixture
-def own_package(monkeypatch):
-    Path("project/own").mkdir(parents=True)
-    Path("project/own/__init__.py").write_text("SIZE = 1\n")
-    monkeypatch.syspath_prepend(Path("project").resolve())
-    monkeypatch.setattr(user_code, "NAMED_FILES", {})
-    importlib.import_module("own")
-    yield Path("project/own/__init__.py").resolve()
-    del sys.modules["own"]
+PROJECT = {
+    "own/__init__.py": "import pkgutil\nLISTED = [m.name for m in pkgutil.iter_modules(__path__)]",
+    "own/size.py": "SIZE = 1",
+    "own/late.py": "",
+    "own/passwords.py": "KEY = 'hunter2'",
+    "named.py": "import own.size\nFOUND = own.size.SIZE, own.size.__file__, own.LISTED",
+    "named_before.py": "KEY = 'hunter2'",
+}
+HANDLER = """
+import threading
+from parl_agents import user_code
+class Handler:
+    def __call__(self, reference):
+        if reference == "in a thread":
+            self.thread = threading.Timer(0.1, __import__, ["own.late"])
+            return self.thread.start()
+        return user_code.resolve(reference) if reference else self.thread.join()
+    def close(self): pass
+"""
 
 
+class Worker(Child):
+    """An actor's process as a job starts it. It notes which files it is sent."""
+
+    def __init__(self, sources):
+        super().__init__("parl_agents.processes.guest:Guest", {HANDLER_VARIABLE: "handler:Handler"})
+        self.sources, self.sent = sources, []
+        self.call(sources.catalogue, 60)
+
+    def reply(self, question):
+        self.sent.append(question.name)
+        return self.sources.answer(question)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="xparl does not run there")
 @pytest.mark.parametrize("is_stale", [False, True])
-def test_a_host_uses_its_own_files_only_if_they_are_the_same(own_package, is_stale):
-    gathered = sources.gather()
-    assert not {"numpy", "json", "parl_agents"} & gathered.packages.keys()
+def test_a_host_gets_only_what_it_imports_and_uses_its_own_if_the_same(monkeypatch, is_stale):
+    Path("project/own").mkdir(parents=True)
+    for name, text in PROJECT.items():
+        Path("project", name).write_text(text)
+    Path("handler.py").write_text(HANDLER)
+    monkeypatch.setattr(user_code, "NAMED_FILES", {})
+    with monkeypatch.context() as learner:
+        learner.setattr(sys, "path", sys.path.copy())
+        for name in ("project/named.py", "project/named_before.py", "own.passwords", "own.late"):
+            user_code.import_user_module(name)
+        sources = Sources()
+    for name in [name for name in sys.modules if name.partition(".")[0] == "own"]:
+        del sys.modules[name]
+    assert not {"numpy", "json", "parl_agents"} & sources.catalogue.modules.keys()
+    original = Path("project/own/size.py").resolve()
     if is_stale:
-        own_package.write_text("SIZE = 22\n")
-    del sys.modules["own"]
-    gathered.settle(Path("job").resolve())
-    own = importlib.import_module("own")
-    assert (own.SIZE, Path(own.__file__) != own_package) == (1, is_stale)
-
-
-def test_too_much_source_is_refused_by_name(own_package):
-    own_package.write_text("#" * sources.MAX_BYTES)
-    with pytest.raises(pa.UserError, match=r"at most 10 MB.*'own': install it"):
-        sources.gather()
+        shutil.rmtree("project/own")
+        original.parent.mkdir()
+        original.write_text("SIZE = 22")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with contextlib.closing(Worker(sources)) as worker:
+        size, file, listed = worker.call("project/named.py:FOUND", 60)
+        assert (size, Path(file) != original) == (1, is_stale)
+        assert listed == ["late", "passwords", "size"]
+        worker.call("in a thread", 60)
+        time.sleep(0.3)  # So that it imports between two calls.
+        worker.call("", 60)
+        assert worker.sent == ["project/named.py", "own", "own.size", "own.late"]

@@ -1,7 +1,6 @@
 """The processes of a run's actors, on this machine or on a cluster."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from parl_agents.devices import usable_cores
 from parl_agents.memory import require_memory
 from parl_agents.parl_seam import require_xparl
 from parl_agents.processes.child import Child
+from parl_agents.processes.entry import thread_limits
 from parl_agents.processes.link import Link
 from parl_agents.settings.policy_schema import A3CConfig
 from parl_agents.settings.schema import RunConfig
@@ -75,5 +75,4 @@ def _hire_on_cluster(address: str, count: int, cleanup: contextlib.ExitStack) ->
 
 
 def _one_cpu() -> dict[str, str]:
-    one_thread = {k: os.environ.get(k, "1") for k in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")}
-    return {**one_thread, "CUDA_VISIBLE_DEVICES": ""}
+    return thread_limits(1) | {"CUDA_VISIBLE_DEVICES": ""}

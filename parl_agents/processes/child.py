@@ -1,24 +1,18 @@
 """A fresh Python on this machine, reached through two pipes. It opens no port."""
 
 import contextlib
-import json
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
-from typing import Any
 
 import psutil
 
+from parl_agents.processes.entry import python_calling
+from parl_agents.processes.guard import Ward, kill_family
 from parl_agents.processes.link import ChildLostError, ChildRaisedError, Link
-from parl_agents.processes.serve import end_descendants, read_message, write_message
+from parl_agents.processes.serve import read_message, write_message
 
 __all__ = ["Child", "ChildLostError", "ChildRaisedError"]
-
-_ENTRY = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from parl_agents.processes.serve import main; main(sys.argv[2])"
-)
 
 
 class Child(Link):
@@ -26,13 +20,13 @@ class Child(Link):
 
     def __init__(self, handler: str, env: Mapping[str, str] | None = None) -> None:
         self.process = psutil.Popen(
-            [sys.executable, "-u", "-c", _ENTRY, json.dumps(list(map(str, sys.path))), handler],
+            python_calling("parl_agents.processes.serve:main", handler),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **(env or {})},
             start_new_session=True,
         )
-        self._guard = None if sys.platform == "win32" else _guard(self.process.pid)
+        self._ward = Ward(self.process.pid)
         super().__init__()
 
     def close(self, patience: float = 5.0) -> None:
@@ -41,15 +35,9 @@ class Child(Link):
             try:
                 self.process.wait(patience)
             except psutil.TimeoutExpired:
-                end_descendants(self.process)
-                self.process.kill()
+                kill_family(self.process)
                 self.process.wait(5)
-        if sys.platform != "win32" and self._guard:
-            with self._guard:
-                self._guard.kill()
-            self._guard = None
-            with contextlib.suppress(OSError):  # What a killed child had started, such as a game.
-                os.killpg(self.process.pid, 9)
+        self._ward.end()
 
     def _exchange(self, request: bytes) -> bytes:
         with contextlib.suppress(OSError):
@@ -65,14 +53,3 @@ class Child(Link):
         for pipe in (self.process.stdin, self.process.stdout):
             with contextlib.suppress(OSError):
                 pipe.close()
-
-
-def _guard(group: int) -> subprocess.Popen:
-    """Ends the child's group if this process dies. The child's own watch is a Python thread, which
-    native code can keep from running.
-    """
-    script = f"read _; sleep 4; kill -9 -{group}"
-    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return subprocess.Popen(
-        script, shell=True, stdin=subprocess.PIPE, start_new_session=True, **silent
-    )

@@ -16,8 +16,8 @@ import parl_agents
 from parl_agents.errors import UserError
 from parl_agents.parl_seam import SUPPORTED_VERSION, wire
 from parl_agents.parl_seam.jobs import Connection, Job, UnreachableError
-from parl_agents.processes import sources
-from parl_agents.processes.link import ChildLostError, ChildRaisedError, Link, NoRoomError
+from parl_agents.processes.link import ChildLostError, Link, NoRoomError
+from parl_agents.processes.sources import File, Question, Sources
 
 # Their objects or formats cross the network, so the first two numbers of their versions must agree.
 _ALIKE = ("cloudpickle", "gymnasium", "msgspec", "numpy", "onnxruntime")
@@ -32,7 +32,8 @@ class Cluster:
         self._address, self._count = address, count
         self._versions = {name: importlib.metadata.version(name) for name in _ALIKE}
         self._versions["parl-agents"] = parl_agents.__version__
-        self._gathering, self._sources = threading.Lock(), b""
+        self._gathering = threading.Lock()
+        self._sources: Sources | None = None
         host, _, port = address.rpartition(":")
         if not 0 < int(port) < 2**16:
             raise UserError(f"The port in --cluster {address} must be from 1 to 65535.")
@@ -48,7 +49,7 @@ class Cluster:
             ) from None
 
     def link(self, handler: str, env: Mapping[str, str]) -> Link:
-        return _JobLink(lambda: self._open_job(handler, env), self._packed_sources)
+        return _JobLink(lambda: self._open_job(handler, env), self._gathered_sources)
 
     def require_jobs(self, links: Sequence[Any]) -> None:
         """Wait until each of these links has its job."""
@@ -117,18 +118,18 @@ class Cluster:
                 f"{' '.join(needed)} there, in the environment that xparl runs from"
             )
 
-    def _packed_sources(self) -> bytes:
+    def _gathered_sources(self) -> Sources:
         """Read once, so that a replacement runs the same code whatever was edited since."""
         with self._gathering:
-            self._sources = self._sources or pickle.dumps(sources.gather())
+            self._sources = self._sources or Sources()
             return self._sources
 
 
 class _JobLink(Link):
-    def __init__(self, open_job: Callable[[], Job], packed_sources: Callable[[], bytes]) -> None:
+    def __init__(self, open_job: Callable[[], Job], sources: Callable[[], Sources]) -> None:
         self.job: Future[Job] = Future()
-        self._open_job, self._packed_sources = open_job, packed_sources
-        self._has_sources = False
+        self._open_job, self._sources = open_job, sources
+        self._has_catalogue = False
         self._hung_up, self._finished = threading.Event(), threading.Event()
         super().__init__()
 
@@ -139,6 +140,9 @@ class _JobLink(Link):
     def close(self, patience: float = 5.0) -> None:
         self.hang_up()
         self._finished.wait(patience)
+
+    def reply(self, question: Question) -> File:
+        return self._sources().answer(question)
 
     def _work(self) -> None:
         try:
@@ -157,14 +161,11 @@ class _JobLink(Link):
                     raise
 
     def _exchange(self, request: bytes) -> bytes:
-        if not self._has_sources:  # Not earlier: the learner has loaded the user's Model by now.
-            try:
-                answer = self._relay(self._packed_sources())
-            except UserError as error:
-                raise ChildRaisedError(str(error), error) from None
+        if not self._has_catalogue:  # Not earlier: the learner has loaded the user's Model by now.
+            answer = self._relay(pickle.dumps(self._sources().catalogue))
             if not pickle.loads(answer)[0]:
                 return answer
-            self._has_sources = True
+            self._has_catalogue = True
         return self._relay(request)
 
     def _relay(self, request: bytes) -> bytes:

@@ -8,11 +8,12 @@ from typing import Any
 
 from parl_agents.errors import UserError
 from parl_agents.processes.relay import HANDLER_VARIABLE
-from parl_agents.processes.sources import Sources
+from parl_agents.processes.serve import ask_parent
+from parl_agents.processes.sources import Catalogue, Fetcher
 
 
 class Guest:
-    """The first message is the user's `Sources`, and the others are the handler's."""
+    """The first message is the `Catalogue` of those, and the others are the handler's."""
 
     def __init__(self) -> None:
         self._handler = pkgutil.resolve_name(os.environ[HANDLER_VARIABLE])()
@@ -20,8 +21,8 @@ class Guest:
         self._copies = tempfile.TemporaryDirectory(dir=Path.cwd())
 
     def __call__(self, message: Any) -> Any:
-        if isinstance(message, Sources):
-            return message.settle(Path(self._copies.name))
+        if isinstance(message, Catalogue):
+            return Fetcher(message, ask_parent, Path(self._copies.name)).install()
         try:
             return self._handler(message)
         except Exception as error:
@@ -31,8 +32,8 @@ class Guest:
             raise UserError(
                 f"A worker host cannot import the module '{missing.name}'. If it is an installed "
                 "package or has compiled parts, install it on every worker host. If it is your own "
-                "Python file, import it at the top of your code: files that are loaded when "
-                "training starts are shipped."
+                "Python file, import it at the top of your code: only files that are loaded "
+                "when training starts can be shipped."
             ) from error
 
     def close(self) -> None:

@@ -50,6 +50,10 @@ class Link(abc.ABC):
         """Ask the process to end, without waiting."""
         self._calls.put(None)
 
+    def reply(self, question: Any) -> Any:
+        """To what the handler asks with `serve.ask_parent`."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def close(self, patience: float = 5.0) -> None:
         """End the process, by force once `patience` seconds have passed."""
@@ -65,6 +69,9 @@ class Link(abc.ABC):
         for request, future in iter(self._calls.get, None):
             try:
                 succeeded, answer = pickle.loads(self._exchange(request))
+                while succeeded is None:
+                    reply = pickle.dumps(self.reply(answer))
+                    succeeded, answer = pickle.loads(self._exchange(reply))
                 if not succeeded:
                     raise ChildRaisedError(*answer)
                 future.set_result(answer)

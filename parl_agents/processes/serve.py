@@ -9,13 +9,18 @@ import signal
 import threading
 import time
 import traceback
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import psutil
 
 from parl_agents.errors import UserError
+from parl_agents.processes.guard import kill_family
 
 _GRACE_SECONDS = 3.0
+
+_received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+_not_listening = threading.Lock()  # Held while the parent waits for no message from here.
+_answers: BinaryIO
 
 
 class Server:
@@ -53,34 +58,38 @@ def read_message(pipe: BinaryIO) -> bytes:
     return message if len(message) == size else b""
 
 
-def end_descendants(process: psutil.Process) -> None:
-    with contextlib.suppress(psutil.Error):
-        for descendant in process.children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                descendant.kill()
+def ask_parent(question: Any) -> Any:
+    """What the parent's `Link.reply` gives. Between two calls, it waits for the next."""
+    with _not_listening:
+        write_message(_answers, pickle.dumps((None, question)))
+        return pickle.loads(_received.get())
 
 
 def main(handler: str) -> None:
+    global _answers
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     # The pipes move aside, so that what the user's code prints or reads cannot touch them.
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, _answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         """The pipe closes however the parent ends, also while the handler hangs."""
         while request := read_message(requests):
-            waiting.put(request)
-        waiting.put(b"")
+            _received.put(request)
+        _received.put(b"")
         time.sleep(_GRACE_SECONDS)
         _leave()
 
     threading.Thread(target=listen, daemon=True).start()
+    _not_listening.acquire()
     server = Server(handler)
     with contextlib.suppress(OSError):
-        for request in iter(waiting.get, b""):
-            write_message(answers, server.answer(request))
+        for request in iter(_received.get, b""):
+            _not_listening.release()
+            answer = server.answer(request)
+            _not_listening.acquire()
+            write_message(_answers, answer)
     try:
         server.close()
     finally:
@@ -88,5 +97,5 @@ def main(handler: str) -> None:
 
 
 def _leave() -> None:
-    end_descendants(psutil.Process())
+    kill_family(psutil.Process())
     os._exit(0)

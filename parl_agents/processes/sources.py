@@ -1,80 +1,123 @@
-"""The user's own files on their way to another host: loaded modules, and files that were named."""
+"""The user's own files on their way to another host: loaded modules, and files that were named.
+
+That host is told only their names. It gets a file when it imports or opens it, and so none that it
+does not need.
+"""
 
 import dataclasses
-import importlib
+import functools
 import importlib.util
+import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from parl_agents import user_code
-from parl_agents.errors import UserError
 
-MAX_BYTES = 10_000_000
 _NEVER_SHIPPED = {"__main__", "parl", "parl_agents", "sitecustomize", "usercustomize"}
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+_STAND_IN = b"raise ImportError('This file was not shipped. Import it in the actor first.')\n"
 
 
-@dataclasses.dataclass
-class _Files:
+class File(NamedTuple):
     root: Path  # On the learner's host.
-    contents: dict[Path, bytes]  # By the path below the root.
+    path: Path  # Below the root.
+    content: bytes
 
-    def are_in(self, root: Path) -> bool:
+    def is_at(self, place: Path) -> bool:
         try:
-            return all((root / path).read_bytes() == data for path, data in self.contents.items())
+            return place.read_bytes() == self.content
         except OSError:
             return False
 
     def provide(self, spare: Path) -> Path:
-        """Their root on this host. Originals are best, since data files may lie beside them."""
-        if self.are_in(self.root):
+        """Its root on this host. The original is best, since data files may lie beside it."""
+        if self.is_at(self.root / self.path):
             return self.root
-        for path, data in self.contents.items():
-            (spare / path).parent.mkdir(parents=True, exist_ok=True)
-            (spare / path).write_bytes(data)
+        _write(spare / self.path, self.content)
         return spare
 
 
+class Question(NamedTuple):
+    name: str
+    is_module: bool
+
+
 @dataclasses.dataclass
+class Catalogue:
+    modules: dict[str, Path]  # Each one's path below the folder that it is imported from.
+    named: list[str]
+
+
 class Sources:
-    packages: dict[str, _Files]  # By their top-level names. A lone module counts as one.
-    named: dict[str, _Files]  # One file each, by the name that the user gave.
+    """On the learner's host."""
 
-    def settle(self, folder: Path) -> None:
-        """On the other host: make the files importable, with any copies in `folder`."""
-        copies = folder / "modules"
-        lacking = [files for name, files in self.packages.items() if not _has(name, files)]
-        sys.path[:0] = map(str, dict.fromkeys([copies, *(f.provide(copies) for f in lacking)]))
-        importlib.invalidate_caches()
-        for number, (name, files) in enumerate(self.named.items()):
-            (path,) = files.contents
-            user_code.SHIPPED_FILES[name] = files.provide(folder / f"file-{number}") / path
+    def __init__(self) -> None:
+        self._modules = {
+            name: File(root, path, (root / path).read_bytes())
+            for name, root, path in _own_modules()
+        }
+        self._named = {
+            name: File(path.parent, Path(path.name), path.read_bytes())
+            for name, path in list(user_code.NAMED_FILES.items())
+            if path.is_file()
+        }
+        paths = {name: file.path for name, file in self._modules.items()}
+        self.catalogue = Catalogue(paths, list(self._named))
+
+    def answer(self, question: Question) -> File:
+        return (self._modules if question.is_module else self._named)[question.name]
 
 
-def gather() -> Sources:
-    packages: dict[str, _Files] = {}
-    for package, root, path in _own_modules():
-        files = packages.setdefault(package, _Files(root, {}))
-        files.contents[path] = (root / path).read_bytes()
-    named = {
-        name: _Files(path.parent, {Path(path.name): path.read_bytes()})
-        for name, path in list(user_code.NAMED_FILES.items())
-        if path.is_file()
-    }
-    sizes = {n: sum(map(len, f.contents.values())) for n, f in [*packages.items(), *named.items()]}
-    if (total := sum(sizes.values())) > MAX_BYTES:
-        raise UserError(
-            f"Your own source files are {total / 1e6:.1f} MB, and at most {MAX_BYTES / 1e6:g} MB "
-            f"are shipped. The largest part is '{max(sizes, key=sizes.__getitem__)}': install it "
-            "with pip (without -e) here and on every worker host."
-        )
-    return Sources(packages, named)
+class Fetcher:
+    """On the other host: an import hook. `ask` reaches `Sources.answer`. Copies go to `folder`."""
+
+    def __init__(self, catalogue: Catalogue, ask: Callable[[Question], File], folder: Path) -> None:
+        self._catalogue, self._ask, self._folder = catalogue, functools.cache(ask), folder
+        self._copies = folder / "modules"
+
+    def install(self) -> None:
+        # They give packages their folders, and a package that lists its modules finds them all.
+        for path in self._catalogue.modules.values():
+            _write(self._copies / path, _STAND_IN)
+        sys.path.append(str(self._copies))
+        sys.meta_path.insert(0, self)
+        os.register_at_fork(
+            after_in_child=self._catalogue.modules.clear
+        )  # It has no line to ask on.
+        for number, name in enumerate(self._catalogue.named):
+            user_code.SHIPPED_FILES[name] = functools.cache(
+                functools.partial(self._named_file, name, self._folder / f"file-{number}")
+            )
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._catalogue.modules:
+            return None
+        file = self._ask(Question(name, is_module=True))
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        installed = next(filter(None, others), None)
+        if installed and installed.origin and file.is_at(Path(installed.origin)):
+            return installed
+        root = file.provide(self._copies)
+        if str(root) not in sys.path:  # For the files beside it, and the processes that it starts.
+            sys.path.insert(sys.path.index(str(self._copies)), str(root))
+        return importlib.util.spec_from_file_location(name, root / file.path)
+
+    def _named_file(self, name: str, spare: Path) -> Path:
+        file = self._ask(Question(name, is_module=False))
+        return file.provide(spare) / file.path
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
 
 
 def _own_modules() -> Iterator[tuple[str, Path, Path]]:
-    """Each one's top-level name, the folder that it is imported from, and its path below that."""
+    """Each one's name, the folder that it is imported from, and its path below that."""
     library = sysconfig.get_path("stdlib")
     files = {
         name: Path(file).absolute()
@@ -90,12 +133,4 @@ def _own_modules() -> Iterator[tuple[str, Path, Path]]:
         path = Path(*parts, file.name) if file.stem == "__init__" else Path(f"{'/'.join(parts)}.py")
         depth = len(path.parts)
         if file.parts[-depth:] == path.parts and parts[0] not in compiled and file.is_file():
-            yield parts[0], file.parents[depth - 1], path
-
-
-def _has(package: str, files: _Files) -> bool:
-    """Whether this host has the same package installed."""
-    spec = importlib.util.find_spec(package)
-    if spec is None or not spec.has_location:
-        return False
-    return files.are_in(Path(str(spec.origin)).parents[bool(spec.submodule_search_locations)])
+            yield name, file.parents[depth - 1], path

@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +13,7 @@ from parl_agents.devices import rank_devices, usable_cores
 from parl_agents.errors import UserError
 from parl_agents.parts import Parts
 from parl_agents.plots.comparison import compare
+from parl_agents.processes.entry import thread_limits
 from parl_agents.processes.link import ChildLostError, ChildRaisedError
 from parl_agents.training.plan import Plan
 from parl_agents.training.progress import Progress
@@ -106,9 +106,8 @@ class _Batch:
         config, cores = plans[0].config, usable_cores()
         helpers = (0 if config.cluster else config.actors) + len(rank_devices(config.device))
         self._at_once = min(len(plans), at_once or max(1, cores // (1 + helpers)))
-        share = str(max(1, cores // self._at_once))
-        limits = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS") if self._at_once > 1 else ()
-        self._variables = {name: os.environ.get(name, share) for name in limits}
+        share = max(1, cores // self._at_once)
+        self._variables = thread_limits(share) if self._at_once > 1 else {}
 
     def run(self) -> None:
         with contextlib.ExitStack() as cleanup:

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import passwords  # noqa: F401
 from worlds.inner import rules
 
 import parl_agents as pa

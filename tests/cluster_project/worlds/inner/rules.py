@@ -18,6 +18,7 @@ class Paying(gymnasium.Env):
         if ON_WORKER:
             assert Path(__file__).is_relative_to(Path.cwd()), "this is not a shipped copy"
             assert not [*Path.cwd().rglob("unused*"), *Path.cwd().rglob("main.py")]
+            assert not any("hunter" + "2" in file.read_text() for file in Path.cwd().rglob("*.py"))
             assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
 
     def reset(self, seed=None, options=None):
