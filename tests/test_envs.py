@@ -74,8 +74,9 @@ def test_the_four_value_view():
 
 
 REAL_GYM = """
-import gym, numpy as np, parl_agents as pa
+import gym, pickle, numpy as np, parl_agents as pa
 from conftest import QUICK
+from parl_agents.envs.registered import registration_of
 
 class Own(gym.Env):
     observation_space = gym.spaces.Dict({"a": gym.spaces.Tuple([gym.spaces.MultiBinary(2)]),
@@ -91,6 +92,15 @@ class Own(gym.Env):
 gym.register("Own-v0", entry_point=Own, max_episode_steps=5)
 agent = pa.train("dqn", "Own-v0", **QUICK | {"gamma": 0.5, "lr": 0.01}).agent
 value = agent.q_values({"a": ([0, 1],), "b": [1, 2]}).max()
+longer, by_hand = pa.make_env("Own-v0", max_episode_steps=8), gym.make("Own-v0")
+longer.reset()
+assert [longer.step(0)[3] for _ in range(8)] == [False] * 7 + [True]
+by_hand._max_episode_steps = 9
+assert pa.make_env(by_hand).max_episode_steps == 9
+register = pickle.dumps(registration_of("Own-v0"))
+del getattr(gym.envs.registry, "env_specs", gym.envs.registry)["Own-v0"]
+pickle.loads(register)()
+assert pa.make_env("Own-v0").max_episode_steps == 5
 runs = [pa.train("dqn", gym.make("CartPole-v1"), **QUICK | {"steps": 200}) for _ in range(2)]
 print(gym.__version__, round(value, 1), runs[0].summary["target_return"],
       runs[0].summary["eval_return"] == runs[1].summary["eval_return"])
@@ -239,6 +249,8 @@ def test_evaluation_ends_even_if_the_environment_never_does(capsys):
     assert quick_train(Endless, steps=50, eval_max_steps=30).summary["eval_return"] == 30
     assert "4 of 4 episodes were cut" in capsys.readouterr().err
     assert quick_train(Endless, steps=50, max_episode_steps=7).summary["eval_return"] == 7
+    limited = gymnasium.wrappers.TimeLimit(Endless(), 40)
+    assert quick_train(limited, steps=50, eval_max_steps=30).summary["eval_return"] == 40
 
 
 def test_atari_is_preprocessed_and_stored_once_as_bytes():
@@ -257,6 +269,16 @@ def test_atari_is_preprocessed_and_stored_once_as_bytes():
     )
     frames = RunFolder(run.path).read_latest()["learner"]["replay"]["ring"]["columns"]["obs"]
     assert (frames.shape, frames.dtype, run.summary["updates"]) == ((61, 84, 84), np.uint8, 3)
+
+
+@pytest.mark.parametrize(("kwargs", "frames"), [({}, 4), ({"frameskip": 2}, 2)])
+def test_ataris_limit_counts_steps_and_not_frames(kwargs, frames):
+    pytest.importorskip("ale_py")
+    env = pa.make_env("ALE/Pong-v5", env_kwargs=kwargs, max_episode_steps=40)
+    first = env.reset(seed=0)[1]["episode_frame_number"]
+    steps = [env.step(0) for _ in range(40)]
+    assert [step[3] for step in steps] == [False] * 39 + [True]
+    assert steps[-1][4]["episode_frame_number"] - first == 40 * frames
 
 
 def test_frames_are_stacked_from_checked_copies():

@@ -79,6 +79,12 @@ def test_a_failed_seed_loses_no_other_and_can_be_resumed(capsys):
     assert [len(row.runs) for row in pa.plot(runs).rows] == [3]
 
 
+def test_an_id_that_the_script_has_registered_reaches_the_seeds(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", "tasks:Guess")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert pa.train_seeds("dqn", "Mine", seeds=[0], steps=10, quiet=True).summaries
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_saves_every_running_seed_and_leaves_no_process():
     settings = QUICK | {"steps": 10**8, "hidden": 16}

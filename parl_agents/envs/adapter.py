@@ -52,8 +52,13 @@ class Adapter(gymnasium.Env[Any, Any]):
         self.render_mode = getattr(env, "render_mode", None)
         spec = getattr(env, "spec", None)
         self.reward_threshold: float | None = getattr(spec, "reward_threshold", None)
-        self.max_episode_steps: int | None = getattr(spec, "max_episode_steps", None)
         layers = _layers(env)
+        # A spec lags behind a limit that was changed by hand, and an unregistered one has none.
+        cutters = [vars(layer) for layer in layers if type(layer).__name__ == "TimeLimit"]
+        self.max_episode_steps: int | None = min(
+            filter(None, (one.get("_max_episode_steps") for one in cutters)),
+            default=getattr(spec, "max_episode_steps", None),
+        )
         self._takes_seed = _takes_seed(layers)
         self._names_options = "options" in inspect.signature(env.reset).parameters
         methods = (getattr(layer, "action_masks", None) for layer in layers)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parl_agents.envs.describe import describe
-from parl_agents.envs.make import EnvMaker
+from parl_agents.envs.make import EnvMaker, require_distinct
 from parl_agents.errors import NonFiniteError, UserError
 from parl_agents.spaces import MASK_KEY, Columns, mask_inside
 
@@ -28,8 +28,7 @@ class EnvGroup:
     def __init__(self, maker: EnvMaker, count: int) -> None:
         self.maker = maker
         self.envs = [maker() for _ in range(count)]
-        if len({id(env.unwrapped) for env in self.envs}) < count:
-            raise UserError("The factory returns the same object each time. Make a new one in it.")
+        require_distinct(self.envs)
         first = self.envs[0]
         self.reward_threshold: float | None = first.get_wrapper_attr("reward_threshold")
         self.max_episode_steps: int | None = maker.max_episode_steps or first.get_wrapper_attr(

@@ -3,12 +3,8 @@
 import copy
 import dataclasses
 import functools
-import importlib
-import importlib.util
 import inspect
-import sys
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -16,7 +12,8 @@ from gymnasium import wrappers
 
 from parl_agents import user_code
 from parl_agents.envs.adapter import adapt
-from parl_agents.errors import UserError, suggestion
+from parl_agents.envs.registered import make_registered
+from parl_agents.errors import UserError
 
 TRADING = "trading"
 
@@ -42,8 +39,9 @@ def is_plain_id(env: Any) -> bool:
     return isinstance(env, str) and ":" not in env and not env.startswith("<")
 
 
-def is_atari(name: str) -> bool:
-    return name.startswith("ALE/") or "NoFrameskip-" in name
+def require_distinct(envs: Sequence[Any]) -> None:
+    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
+        raise UserError("The factory returns the same object each time. Make a new one in it.")
 
 
 @dataclasses.dataclass
@@ -89,7 +87,7 @@ class EnvMaker:
                 raise UserError("env_kwargs cannot reach an environment object. Pass its class.")
             return self.env
         if isinstance(self.factory, str):
-            return _make_registered(self.factory, self.kwargs, self.max_episode_steps)
+            return make_registered(self.factory, self.kwargs, self.max_episode_steps, [TRADING])
         try:
             inspect.signature(self.factory).bind(**self.kwargs)
         except TypeError as error:
@@ -114,53 +112,3 @@ class EnvMaker:
         if name.isidentifier() and (hasattr(module, name) or name not in gymnasium.registry):
             return user_code.resolve(self.env)
         return name
-
-
-def _make_registered(name: str, kwargs: dict[str, Any], max_episode_steps: int | None) -> Any:
-    _register_known_family(name)
-    gym: Any = sys.modules.get("gym")
-    if name not in gymnasium.registry and gym and _is_in_old_registry(gym, name):
-        return gym.make(name, **kwargs)
-    if is_atari(name):
-        kwargs = {**kwargs, "frameskip": 1}
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*(out of date|latest versioned)")
-            env = gymnasium.make(name, max_episode_steps, disable_env_checker=True, **kwargs)
-        return wrappers.AtariPreprocessing(env, noop_max=30) if is_atari(name) else env
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise UserError(f"{name} needs another package: {error}") from error
-    except gymnasium.error.Error as error:
-        known = [*gymnasium.registry, TRADING]
-        hint = "" if "Did you mean" in str(error) else suggestion(name, known)
-        raise UserError(
-            f"Unknown environment '{name}'. {error}{hint}\n"
-            "Name a Gymnasium id, module:id or FILE.py:Class."
-        ) from error
-    except Exception as error:
-        if not kwargs:
-            raise
-        raise UserError(f"{name} fails with these env_kwargs: {error!r}") from error
-
-
-def _is_in_old_registry(gym: Any, name: str) -> bool:
-    try:
-        return bool(gym.spec(name))
-    except gym.error.Error:
-        return False
-
-
-def _register_known_family(name: str) -> None:
-    if name in gymnasium.registry:
-        return
-    if is_atari(name):
-        ale = import_extra("ale_py", name, "ale-py opencv-python-headless")
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-    elif name.startswith("MinAtar/") and "MinAtar/Breakout-v1" not in gymnasium.registry:
-        import_extra("minatar.gym", name, "minatar").register_envs()
-
-
-def import_extra(module: str, env_name: str, packages: str) -> Any:
-    if not importlib.util.find_spec(module.partition(".")[0]):
-        raise UserError(f"{env_name} needs another package. Run: pip install {packages}")
-    return importlib.import_module(module)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from parl_agents.envs.make import EnvMaker
+from parl_agents.envs.make import EnvMaker, require_distinct
 from parl_agents.errors import UserError, suggestion
 from parl_agents.seeding import Purpose, Seeds
 from parl_agents.teams import packages
@@ -97,8 +97,7 @@ def _teams(maker: EnvMaker, count: int, seed: int) -> list[Team]:
     else:
         makers = [maker] * count
     envs = [one.bare() for one in makers]
-    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
-        raise UserError("The factory returns the same object each time. Make a new one in it.")
+    require_distinct(envs)
     return list(map(_team, envs))
 
 

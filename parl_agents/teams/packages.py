@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from parl_agents.console import say
-from parl_agents.envs.make import import_extra, is_plain_id
+from parl_agents.envs.make import is_plain_id
+from parl_agents.envs.registered import import_extra
 from parl_agents.errors import UserError, suggestion
 
 # By how their ids begin. Importing the package registers them with Gymnasium.

@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from parl_agents.envs.registered import registration_of
 from parl_agents.processes.child import Child
 from parl_agents.processes.shipping import pack, unpack
 from parl_agents.training.loop import Listener, Loop
@@ -33,7 +34,7 @@ class SeedProcess:
         self.plan = plan
         self._mailbox = _Mailbox(scratch)
         self._steps = self._lines_read = 0
-        packed = pack(plan)
+        packed = pack((plan, registration_of(plan.parts.env)))
         scratch.mkdir()
         self._mailbox.messages.touch()
         self._child = Child(f"{__name__}:Trainer", variables)
@@ -78,7 +79,8 @@ class Trainer(Listener):
             messages = self._mailbox.messages.open("a", 1, "utf-8", "backslashreplace")
             cleanup.enter_context(contextlib.redirect_stderr(cleanup.enter_context(messages)))
             cleanup.callback(self._ended.set)
-            plan = unpack(packed)
+            plan, register = unpack(packed)
+            register()
             if plan.resumes:
                 cleanup.enter_context(plan.folder.locked())
                 plan = dataclasses.replace(plan, checkpoint=plan.folder.read_latest())
