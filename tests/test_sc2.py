@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 from parl_agents.doctor import probes
@@ -20,6 +21,15 @@ MAPS = ("3m", "MMM2", "so_many_baneling")
 
 class SC2LaunchError(Exception):
     pass
+
+
+class StarcraftProcess:
+    def _launch(self):
+        self._proc = psutil.Popen([sys.executable, "-c", "import time; time.sleep(99)"])
+        return self._proc
+
+    def _shutdown(self):
+        """It leaves the game running, so only the guard can end it."""
 
 
 class StarCraft2Env:
@@ -36,6 +46,7 @@ class StarCraft2Env:
         obs_instead_of_state=False,
         replay_dir="",
         replay_prefix="",
+        heuristic_ai=False,
     ):
         vars(self).update(locals(), _seed=seed, seed=lambda: self._seed)
         self._episode_count = self.force_restarts = self.running_games = self.max_reward = 0
@@ -111,7 +122,10 @@ def game(tmp_path, monkeypatch):
             "run_configs": SimpleNamespace(get=run_config),
             "maps": SimpleNamespace(get=lambda m: SimpleNamespace(path=f"SMAC_Maps/{m}.SC2Map")),
         },
-        "pysc2.lib.sc_process": {"SC2LaunchError": SC2LaunchError},
+        "pysc2.lib.sc_process": {
+            "SC2LaunchError": SC2LaunchError,
+            "StarcraftProcess": StarcraftProcess,
+        },
         "pysc2.lib.remote_controller": {"ConnectError": ConnectionError},
     }
     for name, contents in modules.items():
@@ -193,7 +207,9 @@ def test_replays_of_the_copies_that_played(game, tmp_path):
         ("3m", {"map_name": "MMM2"}, "Name one map"),
         ("3m", {"game_version": 4.1}, "must be text"),
         ("3m", {"game_version": "4.6.2"}, "Unknown game version"),
-        ("3m", {"replay_prefix": str(Path("a", "b"))}, "replay_dir"),
+        ("3m", {"replay_prefix": "a/b"}, "replay_dir"),
+        ("3m", {"replay_prefix": "a\\b"}, "replay_dir"),
+        ("3m", {"heuristic_ai": True}, "in place of your team"),
     ],
 )
 def test_bad_arguments(name, kwargs, message):
@@ -214,6 +230,14 @@ def test_each_missing_part_has_its_own_message(check, game, tmp_path, monkeypatc
         remove()
         with pytest.raises(UserError, match=message):
             check()
+
+
+def test_each_game_is_guarded_from_its_launch():
+    started()
+    game = StarcraftProcess()
+    process = game._launch()
+    game._shutdown()
+    assert process.wait(30)
 
 
 def test_a_game_that_does_not_start(monkeypatch):

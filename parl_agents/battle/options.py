@@ -6,6 +6,7 @@ import msgspec
 
 from parl_agents.battle.checking import checked
 from parl_agents.errors import UserError
+from parl_agents.teams.base import check_replay_prefix
 
 Amount = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]  # The bounds keep out NaN.
 
@@ -64,11 +65,7 @@ def read_options(env_args: dict[str, Any]) -> Options:
                 f"env_args.{name}={getattr(options, name)} works only in StarCraft II: {reason}. "
                 f"Leave it at {getattr(stock, name)}, or use the sc2 environment."
             )
-    if set(str(options.replay_prefix)) & set('/\\:*?"<>|\0'):
-        raise UserError(
-            f"env_args.replay_prefix={options.replay_prefix!r} cannot start a file's name. Leave "
-            'out / \\ : * ? " < > |, and give the folder as replay_dir.'
-        )
+    check_replay_prefix(options.replay_prefix)
     return msgspec.structs.replace(
         options, obs_own_health=options.obs_own_health or options.obs_all_health
     )

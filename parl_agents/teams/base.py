@@ -35,6 +35,14 @@ class Ending(NamedTuple):
     broken: bool = False  # The game crashed, so the episode is neither scored nor stored.
 
 
+def check_replay_prefix(prefix: object) -> None:
+    if set(str(prefix)) & set('/\\:*?"<>|\0'):
+        raise UserError(
+            f"env_args.replay_prefix={prefix!r} cannot start a file's name. Leave "
+            'out / \\ : * ? " < > |, and give the folder as replay_dir.'
+        )
+
+
 class Teams(abc.ABC):
     """K copies of a cooperative environment. A copy never resets itself.
 

@@ -1,7 +1,7 @@
 """The real StarCraft Multi-Agent Challenge, with one game process for each copy."""
 
+import functools
 import inspect
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +10,9 @@ from typing import Any
 import msgspec
 
 from parl_agents.errors import UserError, suggestion
+from parl_agents.processes.guard import Ward
 from parl_agents.teams import sc2_setup
+from parl_agents.teams.base import check_replay_prefix
 from parl_agents.teams.copies import Copies, Outcome, View
 from parl_agents.teams.pymarl_team import PyMarlTeam
 
@@ -73,6 +75,7 @@ class StarCraftTeams(Copies):
         arguments = _arguments(env_class, map_name, kwargs)
         self._game = sc2_setup.game_folder(arguments.get("game_version"))
         sc2_setup.check_map_file(self._game, map_name)
+        _guard_games()
         teams = [StarCraftTeam(env_class(**arguments | {"seed": seed})) for seed in seeds]
         super().__init__(teams, max_episode_steps, "sum")
         self._replay_dir = str(arguments.get("replay_dir") or "")
@@ -100,6 +103,27 @@ class StarCraftTeams(Copies):
         return list(self._threads.map(function, *arguments))
 
 
+@functools.cache
+def _guard_games() -> None:
+    """pysc2 ends a game only if this process ends in good order."""
+    from pysc2.lib.sc_process import StarcraftProcess
+
+    launch, shut_down = StarcraftProcess._launch, StarcraftProcess._shutdown
+    wards: dict[Any, Ward] = {}
+
+    def guarded_launch(game: Any, *arguments: Any, **options: Any) -> Any:
+        process = launch(game, *arguments, **options)
+        wards[game] = Ward(process.pid)
+        return process
+
+    def guarded_shutdown(game: Any) -> None:
+        shut_down(game)
+        if ward := wards.pop(game, None):
+            ward.end()
+
+    StarcraftProcess._launch, StarcraftProcess._shutdown = guarded_launch, guarded_shutdown
+
+
 def _arguments(env_class: type, map_name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     known = inspect.signature(env_class).parameters
     for key in kwargs:
@@ -109,8 +133,9 @@ def _arguments(env_class: type, map_name: str, kwargs: dict[str, Any]) -> dict[s
         raise UserError(f"sc2/{map_name} and map_name={kwargs['map_name']} differ. Name one map.")
     if not isinstance(kwargs.get("game_version") or "", str):
         raise UserError('game_version must be text with three numbers, such as "4.10.0".')
-    if os.sep in str(kwargs.get("replay_prefix")):
-        raise UserError("replay_prefix cannot hold a folder. Name that in replay_dir.")
+    if kwargs.get("heuristic_ai"):
+        raise UserError("With heuristic_ai, SMAC's script plays in place of your team. Drop it.")
+    check_replay_prefix(kwargs.get("replay_prefix"))
     difficulty = str(kwargs.get("difficulty", known["difficulty"].default))
     if difficulty not in _DIFFICULTIES:
         raise UserError(f"difficulty must be 1 to 9 or A, but is {difficulty}.")
