@@ -74,6 +74,7 @@ def _repaired_parl() -> ModuleType:
         vars(parl)["__version__"] = SUPPORTED_VERSION
         _import_utils()
     vars(parl).update(__getattr__=_load_part, logger=parl.utils.logger)
+    _keep_log_folders(parl.utils.logger)
     for module in (parl.utils, parl.utils.utils):
         module._HAS_PADDLE = True
     # Left by a plain `import parl` that found no Paddle, or found PyTorch.
@@ -81,6 +82,17 @@ def _repaired_parl() -> ModuleType:
         vars(parl).pop(name, None)
     sys.modules.pop("parl.algorithms", None)
     return parl
+
+
+def _keep_log_folders(logger: Any) -> None:
+    """`set_dir`, and `set_level` through it, would delete all that is in the folder."""
+    set_dir, no_removal = logger.set_dir, SimpleNamespace(rmtree=lambda *_, **__: None)
+
+    def set_dir_and_keep_it(dirname: str) -> None:
+        with replaced(vars(logger), {"shutil": no_removal}):
+            set_dir(dirname)
+
+    logger.set_dir = set_dir_and_keep_it
 
 
 def _import_utils() -> None:
