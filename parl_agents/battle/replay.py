@@ -3,7 +3,9 @@
 import itertools
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from parl_agents.battle.drawing import COLOURS, Painter, letter
 from parl_agents.battle.recording import Episode, Recorder
 from parl_agents.battle.scenario import Scenario
 from parl_agents.battle.units import HEAL, KINDS
-from parl_agents.runs.files import atomically, write_text, writing
+from parl_agents.runs.files import atomically, writing
 
 GIF_STEPS = 150  # A GIF takes whole episodes while they fit, and thins out a longer first one.
 _STEP_MS, _LAST_STEP_MS = 120, 1200
@@ -19,10 +21,10 @@ _STEP_MS, _LAST_STEP_MS = 120, 1200
 
 def save(recorder: Recorder, folder: Path, gif: bool) -> list[Path]:
     scenario, episodes = recorder.scenario, recorder.played()
-    text = _page(scenario, episodes)
     page = _claim(folder, str(scenario.options.replay_prefix or scenario.map.name))
     try:
-        write_text(page, text)
+        with atomically(page) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(_page(scenario, episodes))
     except BaseException:
         page.unlink()
         raise
@@ -48,7 +50,8 @@ def _claim(folder: Path, prefix: str) -> Path:
     return page
 
 
-def _page(scenario: Scenario, episodes: list[Episode]) -> str:
+def _page(scenario: Scenario, episodes: list[Episode]) -> Iterator[str]:
+    """In pieces, as an episode's numbers take many times more memory than their text."""
     units = [
         {
             "kind": kind.replace("_", " "),
@@ -61,25 +64,24 @@ def _page(scenario: Scenario, episodes: list[Episode]) -> str:
         }
         for index, kind in enumerate(scenario.kinds)
     ]
-    data = {
-        "map": scenario.map.name,
-        "colours": COLOURS,
-        "cells": scenario.cells.tolist(),
-        "units": units,
-        "episodes": [
-            {
-                "result": episode.result,
-                "returns": np.cumsum(episode.rewards).round(2).tolist(),
-                # In hundredths, rounded up so that a living unit never shows no health.
-                "frames": np.ceil(np.stack(episode.frames) * 100).astype(int).tolist(),
-            }
-            for episode in episodes
-        ],
-    }
-    # With no "<" in the data, a map's name cannot close the element that holds it.
-    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    field = {"map": scenario.map.name, "colours": COLOURS, "cells": scenario.cells.tolist()}
     template = Path(__file__).with_name("replay.html").read_text(encoding="utf-8")
-    return template.replace("{{data}}", text)
+    head, tail = template.split("{{data}}")
+    yield head + _json(field | {"units": units}).removesuffix("}") + ',"episodes":['
+    for number, episode in enumerate(episodes):
+        shown = {
+            "result": episode.result,
+            "returns": np.cumsum(episode.rewards).round(2).tolist(),
+            # In hundredths, rounded up so that a living unit never shows no health.
+            "frames": np.ceil(np.stack(episode.frames) * 100).astype(int).tolist(),
+        }
+        yield "," * (number > 0) + _json(shown)
+    yield "]}" + tail
+
+
+def _json(data: Any) -> str:
+    """With no "<" in it, a map's name cannot close the element that holds it."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _write_gif(scenario: Scenario, episodes: list[Episode], path: Path) -> None:
