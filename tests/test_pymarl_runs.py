@@ -135,7 +135,9 @@ def test_going_on_from_a_saved_step_is_the_unbroken_run(capsys):
     runs = set(Path("results/sacred").iterdir())
     for items, config, message in [
         ("t_max=40", "qmix", "Raise t_max"),
-        ("rnn_hidden_dim=8", "qmix", "Set rnn_hidden_dim as in its run"),
+        ("rnn_hidden_dim=8", "qmix", "Add rnn_hidden_dim=16"),
+        ("use_rnn=False", "qmix", "recurrent to be True.*\n.*use_rnn"),
+        ("mixing_embed_dim=8", "qmix", "do not fit this QMixer"),
         ("", "vdn", "a model of qmix"),
         ("env=game/matrix", "qmix", "was trained on"),
         ("save_replay=True", "qmix", "no replays"),

@@ -16,7 +16,6 @@ from parl_agents.pymarl import weights
 from parl_agents.pymarl.keys import Keys
 from parl_agents.pymarl.record import numbered_folders
 from parl_agents.pymarl.saving import without_episodes
-from parl_agents.pymarl.translation import SOURCES
 from parl_agents.runs.folder import RunFolder
 from parl_agents.runs.state_file import read_state
 from parl_agents.settings.algorithms import base_of
@@ -26,11 +25,6 @@ from parl_agents.training.loop import Loop
 from parl_agents.user_code import short_name
 
 _KEY_OF_PART = {"algorithm": "learner", "model": "agent", "mixer": "mixer"}
-_SHAPES = {
-    "inputs": ("obs_last_action", "obs_agent_id"),
-    "model": ("recurrent", "hidden"),
-    "mixer": ("mixing_size", "hypernet_hidden", "joint_hidden", "joint_input", "critic_hidden"),
-}
 # These stay as the model had them.
 _WITHOUT_KEYS = ("normalize_observations", "reward_scale", "activation")
 
@@ -88,12 +82,16 @@ def read_saved(keys: Keys, config: RunConfig, log: logging.Logger) -> Saved:
         saved = Saved(_step_of(path), {"agent": {"layers": layers}}, {})
     else:
         stored = stored_config(state)
-        _require_same_networks(path, stored, config)
+        _require_same_classes(path, stored, config)
         had = {k: getattr(stored, k) for k in _WITHOUT_KEYS if hasattr(stored, k)}
         kept = {name: value for name, value in had.items() if value != getattr(config, name)}
         for name, value in kept.items():
             say(f"The model was trained with {name}={value}, which stays.")
+        require_same_shaping(path, stored, msgspec.structs.replace(config, **kept))
         saved = Saved(state["agent"]["steps"], state, kept)
+    width = len(saved.state["agent"]["layers"]["model"].get("head.weight", ()))
+    if config.model is None and width not in (0, config.hidden[-1]):
+        raise UserError(f"The agent in {path} is {width} wide. Add rnn_hidden_dim={width}.")
     if saved.t_env >= keys.t_max and not keys.only_tests:
         raise UserError(
             f"{path} has made {saved.t_env:,} steps, and t_max={keys.t_max} is the total. Raise "
@@ -135,7 +133,7 @@ def _step_of(path: Path) -> int:
     return int(digits) if digits.isdecimal() else 0
 
 
-def _require_same_networks(path: Path, stored: RunConfig, config: RunConfig) -> None:
+def _require_same_classes(path: Path, stored: RunConfig, config: RunConfig) -> None:
     if base_of(stored) != base_of(config):
         raise UserError(
             f"{path} is a model of {base_of(stored)}, not {base_of(config)}. Give its --config."
@@ -145,10 +143,9 @@ def _require_same_networks(path: Path, stored: RunConfig, config: RunConfig) -> 
         if short_name(had.get(part, "")) != short_name(has.get(part, "")):
             fix = f"Add {key}={had[part]}" if part in had else f"Drop {key}={has[part]}"
             raise UserError(f"{path} was trained with another {key}. {fix}.")
-    for name in (name for part in _SHAPES if part not in has for name in _SHAPES[part]):
-        if (value := getattr(stored, name, None)) != getattr(config, name, None):
-            fix = f"Set {' and '.join(SOURCES[name])} as in its run" if name in SOURCES else ""
-            raise UserError(
-                f"{path} has {name}={value} where this config has {getattr(config, name)}. "
-                f"{fix or 'Go on with parl-agents train --resume'}."
-            )
+
+
+def require_same_shaping(source: str | Path, stored: RunConfig, config: RunConfig) -> None:
+    for name in config.SHAPING:
+        if (value := getattr(stored, name)) != getattr(config, name):
+            raise UserError(f"The weights of {source} need {name} to be {value}. Set it so.")

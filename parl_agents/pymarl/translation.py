@@ -166,8 +166,10 @@ def naming_keys() -> Iterator[None]:
 
 
 def _mentions(message: str, setting: str) -> bool:
-    """A plain word such as "steps" counts only where it is quoted or listed."""
-    pattern = rf"\b{setting}\b" if "_" in setting else rf"`{setting}`|, {setting},"
+    """A plain word such as "steps" counts only where it is quoted, listed or asked for."""
+    pattern = (
+        rf"\b{setting}\b" if "_" in setting else rf"`{setting}`|, {setting},| {setting} to be "
+    )
     return bool(re.search(pattern, message))
 
 

@@ -77,9 +77,6 @@ def read_layers(
 ) -> dict[str, dict[str, np.ndarray]]:
     """A converted step's networks, as `Agent.start_from` takes them."""
     layers = {"model": _read(step, "agent"), "preprocess": {}}
-    width = len(layers["model"].get("head.weight", ()))
-    if config.model is None and width not in (0, config.hidden[-1]):
-        raise UserError(f"The agent in {step} is {width} wide. Add rnn_hidden_dim={width}.")
     if (module := _CENTRAL_MODULES.get(base_of(config))) and not only_agent:
         layers[module] = _read(step, module)
         if getattr(config, "joint_input", None) == "actions":  # PyMARL saves an unused encoder.
