@@ -1,5 +1,8 @@
 """Every operator in the table gives eager Paddle's values and gradients."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import paddle
 import pytest
@@ -10,6 +13,7 @@ from paddle.nn import functional as F
 from parl_agents.algorithms import Adam
 from parl_agents.algorithms.optimizers import flat_gradient
 from parl_agents.compile import trace
+from parl_agents.compile.graph import UntraceableError
 from parl_agents.compile.operators import RULES
 from parl_agents.compile.program import Program
 
@@ -48,6 +52,7 @@ CASES = {
     "powers": lambda x: x**2 + (x.abs() + 1) ** 1.5 + x.square() + x.pow(3),
     "roots": lambda x: (x.abs() + 1).sqrt() + (x.abs() + 1).rsqrt() + (x.abs() + 1).log() + x.exp(),
     "waves": lambda x: x.sin() * x.cos() + x.erf() + x.sign(),
+    "tensor_power": lambda x: paddle.pow(x.abs() + 1, x[0]),
     "scale": lambda x: (
         paddle.scale(x, 2.0, 3.0, bias_after_scale=False) + paddle.scale(x, 2.0, 3.0)
     ),
@@ -104,10 +109,25 @@ CASES = {
 }
 
 
-def compile_case(case):
+# A graph is checked on its first batch, which may hold no ties, zeros or saturated values.
+EDGES = np.resize(np.float32([0, 0, 1, -1, -1, 6, -20, -20, 70, 0.5, -17]), (6, 8))
+AT_THE_EDGES = {
+    "kinks": lambda x: F.relu(x) + F.leaky_relu(x) + F.elu(x, 0.3) + F.relu6(x) + x.abs() + 1,
+    "root_of_abs": lambda x: x.abs().sqrt(),
+    "tensor_power": lambda x: paddle.pow(x.abs().clip(max=2), x[0].abs().clip(max=2)),
+    "clip": lambda x: x.clip(-1, 1) + x.clip(min=0) / 70,
+    "pairs": lambda x: paddle.maximum(x, x[0]) - paddle.minimum(x, x[1]),
+    "extremes": lambda x: x.min(-1) + x.max(1) + x.min() + x.argmax(1).astype("float32"),
+    "masked_logits": lambda x: F.log_softmax(x.masked_fill(x == 0, -np.inf)),
+    "log_of_softmax": lambda x: F.softmax(2 * x, axis=0).log(),
+    "log_of_sigmoid": lambda x: F.sigmoid(x).log(),
+}
+
+
+def compile_case(case, at_the_edges=False):
     rng = np.random.default_rng(1)
     weight = paddle.create_parameter([6, 8], "float32")
-    weight.set_value(rng.normal(size=(6, 8)).astype(np.float32))
+    weight.set_value(EDGES if at_the_edges else rng.normal(size=(6, 8)).astype(np.float32))
     own = case.layer.parameters() if hasattr(case, "layer") else []
     optimizer = Adam([weight, *own], lr=1e-3)
 
@@ -116,6 +136,8 @@ def compile_case(case):
         return {"out": out, "loss": (out * out.sin()).sum()}
 
     batch = {"x": rng.uniform(0.5, 1, (6, 8)).astype(np.float32)}
+    if at_the_edges:
+        batch["x"][...] = 1
     return (
         Program(function, batch, set(), optimizer.parameters, optimizer),
         function,
@@ -126,7 +148,15 @@ def compile_case(case):
 
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_gradient_match_eager(name):
-    program, function, batch, optimizer = compile_case(CASES[name])
+    assert_matches_eager(*compile_case(CASES[name]))
+
+
+@pytest.mark.parametrize("name", AT_THE_EDGES)
+def test_they_also_match_at_ties_zeros_and_saturation(name):
+    assert_matches_eager(*compile_case(AT_THE_EDGES[name], at_the_edges=True))
+
+
+def assert_matches_eager(program, function, batch, optimizer):
     compiled = program.run(batch)
     eager = function({"x": paddle.to_tensor(batch["x"])})
     optimizer.clear_grad()
@@ -149,3 +179,38 @@ def test_the_cases_cover_the_table(monkeypatch):
     for case in CASES.values():
         compile_case(case)
     assert set(RULES) - used == set()
+
+
+def test_an_attribute_without_an_onnx_form_is_not_ignored():
+    with pytest.raises(UntraceableError, match="threshold"):
+        compile_case(lambda x: F.softplus(x, threshold=2))
+
+
+def test_a_thread_that_starts_during_a_trace_is_eager_and_is_heard(capfd):
+    def slope():
+        os.write(2, b"from the other thread\n")
+        x = paddle.to_tensor(3.0, stop_gradient=False)
+        (x * x).backward()
+        return float(x.grad)
+
+    with trace._recording(paddle.static.Program()), ThreadPoolExecutor(1) as other:
+        assert other.submit(slope).result() == 6
+    assert capfd.readouterr().err == "from the other thread\n"
+
+
+def trace_nothing():
+    with trace._recording(paddle.static.Program()):
+        pass
+
+
+def step_paddles_optimizer():
+    paddle.optimizer.SGD(parameters=nn.Linear(1, 1).parameters()).step()
+
+
+@pytest.mark.parametrize("work", [trace_nothing, step_paddles_optimizer])
+def test_what_would_derail_a_trace_waits_for_its_end(work):
+    with ThreadPoolExecutor(1) as other:
+        with trace._recording(paddle.static.Program()):
+            call = other.submit(work)
+            assert wait([call], 0.1).not_done
+        call.result(60)

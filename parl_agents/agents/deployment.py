@@ -13,7 +13,7 @@ from parl_agents.agents.base import Agent
 from parl_agents.algorithms.optimizers import Tensors
 from parl_agents.compile.graph import UntraceableError
 from parl_agents.compile.standalone import standalone_model
-from parl_agents.compile.trace import TRACEABLE_PADDLE, paddle_can_trace
+from parl_agents.compile.trace import STATIC_MODE, TRACEABLE_PADDLE, paddle_can_trace
 from parl_agents.errors import UserError
 from parl_agents.runs.files import atomically, writing
 
@@ -72,7 +72,7 @@ def save_paddle_outputs(
     outputs: list[str],
 ) -> None:
     specs = list(map(paddle.static.InputSpec, shapes, dtypes, inputs))
-    with writing(prefix), agent.evaluating(), warnings.catch_warnings():
+    with writing(prefix), STATIC_MODE, agent.evaluating(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Paddle writes names as UTF-8, which under a GBK locale are another folder's.
         with tempfile.TemporaryDirectory() as draft:

@@ -13,10 +13,14 @@ import numpy as np
 
 from parl_agents.compile.graph import UntraceableError, Value
 
-# Besides Paddle's attributes, `op` has the `graph`, and the first output's `shape` and `dtype`.
+# Besides Paddle's attributes, `op` has the `graph`, the first output's `shape` and `dtype`, and
+# `readers`, the names of the operators that take that output.
 Op = SimpleNamespace
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
+# Paddle's decompositions of these fail on x[i, j], or differ from its eager kernels at zero.
+WHOLE_GRADIENTS = ("slice_grad", "abs_grad", "leaky_relu_grad", "elementwise_pow_grad")
+_LOWEST_LOGIT = -64  # Below the largest. Paddle's softmax raises the others to it.
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -46,7 +50,7 @@ _SAME_MEANING = {
     "greater_equal": "GreaterOrEqual", "greater_than": "Greater", "less_equal": "LessOrEqual",
     "less_than": "Less", "log": "Log", "logical_and": "And", "logical_not": "Not",
     "logical_or": "Or", "maximum": "Max", "minimum": "Min", "multiply": "Mul", "relu": "Relu",
-    "sigmoid": "Sigmoid", "sign": "Sign", "sin": "Sin", "sqrt": "Sqrt", "subtract": "Sub",
+    "sign": "Sign", "sin": "Sin", "sqrt": "Sqrt", "subtract": "Sub",
     "floor": "Floor", "tanh": "Tanh", "where": "Where",
 }  # fmt: skip
 RULES.update({name: _direct(operator) for name, operator in _SAME_MEANING.items()})
@@ -71,8 +75,12 @@ RULES.update(
     ).op("ScatterElements", index, gradient, axis=1, reduction="add"),
     elu=lambda op, x: x.op("Elu", alpha=op.alpha),
     leaky_relu=lambda op, x: x.op("LeakyRelu", alpha=op.negative_slope),
-    softmax=lambda op, x: x.op("Softmax", axis=op.axis),
-    log_softmax=lambda op, x: x.op("LogSoftmax", axis=op.axis),
+    leaky_relu_grad=lambda op, x, gradient: x.op("Less", 0, dtype=bool).op(
+        "Where", gradient * op.negative_slope, gradient
+    ),
+    abs_grad=lambda op, x, gradient: _zero_where_zero(x, gradient * x.op("Sign")),
+    softmax=lambda op, x: _floored(x, op.axis).op("Softmax", axis=op.axis),
+    log_softmax=lambda op, x: _floored(x, op.axis).op("LogSoftmax", axis=op.axis),
     masked_fill=lambda op, x, mask, value: mask.op("Where", value.cast(x.dtype), x),
     transpose=lambda op, x: x.op("Transpose", perm=[axis % len(op.perm) for axis in op.perm]),
     concat=lambda op, parts, axis: op.graph.node("Concat", *parts, axis=int(_one(axis))),
@@ -109,6 +117,31 @@ def _power(x: Value, exponent: Value | float) -> Value:
     if known is not None and known.ndim == 0 and known == 2:
         return x * x
     return x.op("Pow", exponent)
+
+
+def _zero_where_zero(x: Value, result: Value) -> Value:
+    """Also where `result` is infinite or NaN."""
+    zero = x.graph.constant(0, x.dtype)
+    return x.op("Equal", zero, dtype=bool).op("Where", zero, result, dtype=x.dtype)
+
+
+def _floored(logits: Value, axis: int) -> Value:
+    """So that a logit of -inf has a finite log-probability, as in Paddle."""
+    return (logits - logits.op("ReduceMax", [axis])).op("Max", _LOWEST_LOGIT)
+
+
+@rule("elementwise_pow_grad")
+def _power_grad(op: Op, x: Value, y: Value, gradient: Value) -> list[Value]:
+    of_x = _zero_where_zero(y, gradient * y * x.op("Pow", y - 1))
+    of_y = _zero_where_zero(x, gradient * x.op("Log") * x.op("Pow", y))
+    return [sum_to(of_x, gradient.shape, x.shape), sum_to(of_y, gradient.shape, y.shape)]
+
+
+@rule("sigmoid")
+def _sigmoid(op: Op, x: Value) -> Value:
+    if op.readers & {"log", "divide"}:  # ONNX Runtime's own is exact to 1e-7, and 0 below -18.
+        return (x.op("Neg").op("Exp") + 1).op("Reciprocal")
+    return x.op("Sigmoid")
 
 
 @rule("reshape", "squeeze", "unsqueeze", "flatten")
@@ -157,8 +190,7 @@ def _clip(op: Op, x: Value, low: Value, high: Value) -> Value:
 
 @rule("clip_grad")
 def _clip_grad(op: Op, x: Value, gradient: Value, low: Value, high: Value) -> Value:
-    above = x.op("Greater", _scalar(low, x.dtype), dtype=bool)
-    return gradient * above.op("And", x.op("Less", _scalar(high, x.dtype))).cast(x.dtype)
+    return gradient * _clip(op, x, low, high).op("Equal", x, dtype=bool).cast(x.dtype)
 
 
 @rule("gelu")
@@ -172,6 +204,7 @@ def _gelu(op: Op, x: Value) -> Value:
 
 @rule("softplus")
 def _softplus(op: Op, x: Value) -> Value:
+    require(op.threshold >= 15, "a softplus with a low threshold")  # Higher ones change nothing.
     return (x * op.beta).op("Softplus") / op.beta
 
 
@@ -242,7 +275,8 @@ def _reduce_as(op: Op, x: Value, _: Value) -> Value:
 def _min_grad(op: Op, x: Value, out: Value, gradient: Value, axes: Value) -> Value:
     reduced = {axis % len(x.shape) for axis in axes.known()} or range(len(x.shape))
     kept = [1 if axis in reduced else size for axis, size in enumerate(x.shape)]
-    return x.op("Equal", out.reshape(kept), dtype=bool).cast(x.dtype) * gradient.reshape(kept)
+    ties = x.op("Equal", out.reshape(kept), dtype=bool).cast(x.dtype)
+    return ties * (gradient.reshape(kept) / ties.op("ReduceSum", sorted(reduced)))
 
 
 @rule("argmax")

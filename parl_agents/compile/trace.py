@@ -9,6 +9,9 @@ It rests on Paddle's private names, hence the check of the version.
 import contextlib
 import functools
 import os
+import re
+import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,12 +21,13 @@ import paddle
 
 import parl_agents.compile.layer_operators  # noqa: F401
 from parl_agents.compile.graph import Graph, UntraceableError, Value
-from parl_agents.compile.operators import RULES, Op
+from parl_agents.compile.operators import RULES, WHOLE_GRADIENTS, Op
 from parl_agents.compile.python_state import PythonState, is_number
 
 TRACEABLE_PADDLE = "3.3"
 _RANDOM = ("gaussian", "uniform", "randint", "randperm", "bernoulli", "multinomial")
-
+_NATIVE_LOG = re.compile(rb"[IW]\d{4} |WARNING: Logging before InitGoogleLogging")
+STATIC_MODE = threading.RLock()  # The mode is each thread's own, but all record into one program.
 
 HOOKED_PARAMETERS: set[str] = set()
 
@@ -47,39 +51,72 @@ def paddle_can_trace() -> bool:
     return paddle.__version__.startswith(f"{TRACEABLE_PADDLE}.")
 
 
+def _in_turn(switch: Callable[..., Any]) -> Callable[..., Any]:
+    """Paddle's optimisers switch programs even in eager mode, which derails a trace elsewhere."""
+
+    @functools.wraps(switch)
+    def switch_in_turn(*arguments: Any, **options: Any) -> Any:
+        with STATIC_MODE:
+            return switch(*arguments, **options)
+
+    return switch_in_turn
+
+
+if paddle_can_trace():
+    paddle.pir.core.switch_main_program = _in_turn(paddle.pir.core.switch_main_program)
+
+
 def numpy_type(tensor: Any) -> np.dtype:
     return np.dtype(tensor.dtype.name.lower())
 
 
 @contextlib.contextmanager
 def _without_native_log() -> Iterator[None]:
-    """Static mode writes warnings that do not concern the user straight to the descriptor."""
-    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as original:
-        os.dup2(nowhere.fileno(), 2)
+    """Static mode writes warnings that do not concern the user straight to the descriptor.
+    What other threads write there meanwhile is passed on.
+    """
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
+        os.dup2(held.fileno(), 2)
         try:
             yield
         finally:
             os.dup2(original.fileno(), 2)
+            held.seek(0)
+            original.writelines(line for line in held if not _NATIVE_LOG.match(line))
+
+
+@contextlib.contextmanager
+def _static_in_this_thread() -> Iterator[None]:
+    """Paddle's own guard also sets the mode that new threads start in, and they keep it."""
+    own = paddle.base.framework.global_var
+    tracer, vars(own)["_dygraph_tracer_"] = own._dygraph_tracer_, None
+    paddle.base.core._switch_tracer(None)
+    try:
+        yield
+    finally:
+        own._dygraph_tracer_ = tracer
 
 
 @contextlib.contextmanager
 def _recording(program: Any) -> Iterator[None]:
     core = paddle.base.core
-    primitive_gradients = core._is_bwd_prim_enabled()
     with (
+        STATIC_MODE,
         warnings.catch_warnings(),
         _without_native_log(),
-        paddle.base.framework._dygraph_guard(None),
+        _static_in_this_thread(),
         paddle.static.program_guard(program, paddle.static.Program()),
     ):
         warnings.simplefilter("ignore")
+        primitive_gradients = core._is_bwd_prim_enabled()
         core._set_prim_backward_enabled(True)
-        core._set_bwd_prim_blacklist({"slice_grad"})  # Its decomposition fails on x[i, j].
+        core._set_bwd_prim_blacklist(set(WHOLE_GRADIENTS))
         try:
             yield
         finally:
             core._set_prim_backward_enabled(primitive_gradients)
-            core._remove_skip_comp_ops("slice_grad")
+            for name in WHOLE_GRADIENTS:
+                core._remove_skip_comp_ops(name)
 
 
 @contextlib.contextmanager
@@ -165,7 +202,7 @@ def _explain(error: Exception) -> str:
 
 
 def _translate(graph: Graph, operation: Any, values: dict[int, Any]) -> None:
-    name = operation.name().removeprefix("pd_op.")
+    name = _name_of(operation)
     if name in ("data", "builtin.parameter"):
         return
     inputs: list[Any] = [
@@ -183,13 +220,18 @@ def _translate(graph: Graph, operation: Any, values: dict[int, Any]) -> None:
         raise UntraceableError("draws random numbers" if is_random else f"uses the operator {name}")
 
     shape, dtype = _type_of(results[0])
-    op = Op(**{**operation.attrs(), "graph": graph, "shape": shape, "dtype": dtype})
+    readers = set(map(_name_of, results[0].all_used_ops())) if shape is not None else set()
+    op = Op(**operation.attrs() | {"shape": shape, "dtype": dtype}, graph=graph, readers=readers)
     outputs = RULES[name](op, *inputs)
     for result, output in zip(
         results, outputs if isinstance(outputs, list) else [outputs], strict=False
     ):
         if result.initialized():
             values[result.id] = _typed(output, *_type_of(result))
+
+
+def _name_of(operation: Any) -> str:
+    return operation.name().removeprefix("pd_op.")
 
 
 def _type_of(result: Any) -> tuple[Any, Any]:
