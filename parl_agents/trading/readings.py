@@ -17,6 +17,11 @@ class Misfit(NamedTuple):
     line: int
     cell: str
 
+    @classmethod
+    def first(cls, marked: np.ndarray, lines: Sequence[int], cells: Sequence[str]) -> "Misfit":
+        row = int(marked.argmax())
+        return cls(lines[row], cells[row])
+
 
 class Column:
     """Reads its cells in every way that has fitted all of them so far."""
@@ -37,7 +42,7 @@ class Column:
             values = self._readers[way](cells)
             self._blocks[way].append(values)
             if (bad := np.isnan(values)).any():
-                self._misfits.append(Misfit(lines[bad.argmax()], cells[bad.argmax()]))
+                self._misfits.append(Misfit.first(bad, lines, cells))
                 del self._blocks[way]
         if not self._blocks:
             line, cell = max(self._misfits)  # The way that went furthest is the file's.
@@ -46,7 +51,7 @@ class Column:
         if not others:
             self.first_doubt = None
         elif not self.first_doubt and (differs := first != others[0]).any():
-            self.first_doubt = Misfit(lines[differs.argmax()], cells[differs.argmax()])
+            self.first_doubt = Misfit.first(differs, lines, cells)
 
     def values(self, way: str) -> np.ndarray:
         blocks = self._blocks[way]
