@@ -9,8 +9,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-# The compiled path uses private parts of this series; other versions run eagerly.
-PADDLE_CPU = "paddlepaddle==3.3.*"
+# pip keeps any of these that it finds, and otherwise takes 3.3, the series that compiles.
+PADDLE_CPU = "paddlepaddle>=2.6.2,<3.4"
 
 DEPENDENCIES = [
     "anyascii>=0.3",
@@ -18,9 +18,9 @@ DEPENDENCIES = [
     "cloudpickle>=3",
     "filelock>=3.12",
     "gymnasium>=1.1",
-    "matplotlib>=3.7",
-    "msgspec>=0.18",
-    "numba>=0.59",
+    "matplotlib>=3.8.4",
+    "msgspec>=0.19",
+    "numba>=0.61.2",
     "numpy>=2.2.5",  # In earlier ones, a view of a tensor is read-only.
     "onnx>=1.17",
     "onnxruntime>=1.20",
@@ -30,9 +30,8 @@ DEPENDENCIES = [
     "python-dateutil>=2.8",
     "ruamel.yaml>=0.18",
     "safetensors>=0.8",  # Earlier ones hold up other threads while they write.
-    "scipy>=1.10",
-    # Paddle 2.6 imports it without declaring it, and from 3.12 a new environment lacks it.
-    "setuptools; python_version >= '3.12'",
+    "scipy>=1.13",
+    "setuptools>=64",  # Paddle 2.6 imports it without declaring it.
     "tensorboardX>=2.6",
     "threadpoolctl>=3.5",
     "tqdm>=4.66",
@@ -55,19 +54,30 @@ EXTRAS = {
 LAYERS = ("models", "algorithms")
 
 
-def target_has(distribution: str) -> bool:
-    """Whether the environment being installed into has it. pip hides that one from sys.path."""
+def paddles_in_target() -> dict[str, str]:
+    """The builds in the environment being installed into. pip hides that one from sys.path."""
     folders = site.getsitepackages()
     if sys.base_prefix in site.PREFIXES:
         folders.append(site.getusersitepackages())
-    return any(importlib.metadata.distributions(name=distribution, path=folders))
+    return {
+        name: distribution.version
+        for name in ("paddlepaddle", "paddlepaddle-gpu")
+        for distribution in importlib.metadata.distributions(name=name, path=folders)
+    }
+
+
+def is_newer_than_asked_for(version: str) -> bool:
+    series = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return series >= (3, 4) or series == (0, 0)  # The development branch calls itself 0.0.0.
 
 
 def paddle_requirement() -> list[str]:
-    """The two builds write the same files, so one must never be installed over the other."""
+    """All builds write the same files, so one must never be installed over another."""
+    builds = paddles_in_target()
+    cpu_build = builds.pop("paddlepaddle", None)
     if not os.environ.get("PARL_AGENTS_GPU_BUILD"):
-        return [] if target_has("paddlepaddle-gpu") else [PADDLE_CPU]
-    if target_has("paddlepaddle"):
+        return [] if builds or (cpu_build and is_newer_than_asked_for(cpu_build)) else [PADDLE_CPU]
+    if cpu_build:
         sys.exit(
             "This environment has Paddle's CPU build, which the GPU build would overwrite.\n"
             "Remove it first: python -m pip uninstall -y paddlepaddle paddlepaddle-gpu"

@@ -22,7 +22,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 INSTALL = ROOT / "install"
 CPU_BUILD, GPU_BUILD = "paddlepaddle", "paddlepaddle-gpu"
-USABLE_PADDLE = ">=2.6.2,<4"
+USABLE_PADDLE, COMPILING_PADDLE = ">=2.6.2,<4", "==3.3.*"
 PARL = "parl==2.2.1"
 
 
@@ -99,7 +99,7 @@ def paddle_requirement(versions: dict[str, str]) -> str:
     is_own_build = versions.get(build) == "0.0.0"  # As Paddle's development branch calls itself.
     if is_own_build or not unmet([build + USABLE_PADDLE], versions):
         return f"{build}=={versions[build]}"
-    return GPU_BUILD + USABLE_PADDLE if build == GPU_BUILD else setup_constant("PADDLE_CPU")
+    return build + (USABLE_PADDLE if build == GPU_BUILD else COMPILING_PADDLE)
 
 
 def setup_constant(name: str) -> Any:
@@ -133,7 +133,7 @@ def imports_this_checkout() -> bool:
 
 
 def install(requirements: list[str]) -> None:
-    """Not from requirements-cpu.txt, which would replace any CPU build of Paddle but 3.3."""
+    """Not from requirements-cpu.txt, which leaves pip free to change Paddle's version."""
     if requirements:
         is_gpu = any(line.startswith(GPU_BUILD) for line in requirements)
         zlib_first = ["./install/zlib_first"] if is_gpu else []

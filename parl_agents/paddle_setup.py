@@ -17,9 +17,9 @@ def _is_amd_with_avx2() -> bool:
         words = os.environ.get("PROCESSOR_IDENTIFIER", "").replace(",", "").split()
         zen_family = 23
         return "AuthenticAMD" in words and int(words[words.index("Family") + 1]) >= zen_family
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open(encoding="ascii") as file:
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open("rb") as file:
         first_processor = file.read(8192).split()
-        return "AuthenticAMD" in first_processor and "avx2" in first_processor
+        return b"AuthenticAMD" in first_processor and b"avx2" in first_processor
     return False
 
 

@@ -112,13 +112,21 @@ def test_missing_protobuf_is_reported_once(patient, only_trouble):
     assert "protobuf is not installed" in only_trouble()
 
 
-def test_bare_install_lacks_parl_but_may_have_any_protobuf(patient, only_trouble):
+def test_bare_install_is_healthy_without_parl_and_with_any_protobuf(patient, capsys):
     del patient.versions["parl"]
     patient.versions["google.protobuf"] = "5.29.0"
     patient.fails_to_import("parl", "ImportError: PARL is not installed")
-    trouble = only_trouble()
-    assert "PARL is missing" in trouble
-    assert "pip install -r requirements-cpu.txt" in trouble
+    assert doctor.main() == 0
+    assert "pip install -r requirements-cpu.txt" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("version", ["3.0.0", "3.3.1"])
+def test_a_paddle_that_runs_eagerly_is_healthy_but_gets_its_upgrade(
+    patient, capsys, monkeypatch, version
+):
+    monkeypatch.setattr(devices, "paddle_builds", lambda: {devices.CPU_BUILD: version})
+    assert doctor.main() == 0
+    assert ('"paddlepaddle==3.3.*"' in capsys.readouterr().out) == (version == "3.0.0")
 
 
 def test_old_parl_beside_the_gpu_build(patient, only_trouble, monkeypatch):

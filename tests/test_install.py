@@ -15,9 +15,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from wheel.wheelfile import WheelFile
 
 from parl_agents import __version__, devices
+from parl_agents.compile.trace import TRACEABLE_PADDLE
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ("models", "algorithms")
@@ -60,10 +62,10 @@ class Environment:
         self.python = builder.ensure_directories(folder).env_exe
         self.site_packages = next(folder.glob("**/site-packages"))
 
-    def pretend_installed(self, name):
-        folder = self.site_packages / f"{name.replace('-', '_')}-2.6.2.dist-info"
+    def pretend_installed(self, name, version="2.6.2"):
+        folder = self.site_packages / f"{name.replace('-', '_')}-{version}.dist-info"
         folder.mkdir()
-        (folder / "METADATA").write_text(f"Name: {name}\nVersion: 2.6.2\n")
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
 
     def run(self, code, cwd, **variables):
         command = [self.python, "-c", code]
@@ -110,11 +112,17 @@ def test_wheel_holds_one_package_with_the_layers_inside(checkout, environment):
     assert tops == {"parl_agents", f"parl_agents-{__version__}.dist-info"}
     inside = ("models/__init__.py", "algorithms/__init__.py", "py.typed", "presets/sample.yaml")
     assert names >= {f"parl_agents/{name}" for name in inside}
-    assert paddles_required_by(wheel) == [devices.REQUIREMENTS[devices.CPU_BUILD]]
+    [paddle] = map(Requirement, paddles_required_by(wheel))
+    kept = [devices.OLDEST_PADDLE, "3.0.0", f"{TRACEABLE_PADDLE}.1"]
+    assert paddle.name == devices.CPU_BUILD
+    assert list(paddle.specifier.filter(["2.6.1", *kept, "3.4.0"])) == kept
 
 
-def test_cpu_build_is_left_out_beside_the_gpu_build(checkout, environment):
-    environment.pretend_installed("paddlepaddle-gpu")
+@pytest.mark.parametrize(
+    "found", [("paddlepaddle-gpu", "2.6.2"), ("paddlepaddle", "3.4.0"), ("paddlepaddle", "0.0.0")]
+)
+def test_a_paddle_outside_the_range_is_not_replaced(checkout, environment, found):
+    environment.pretend_installed(*found)
     assert paddles_required_by(environment.build(checkout)) == []
 
 

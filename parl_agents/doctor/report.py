@@ -42,6 +42,7 @@ def main() -> int:
     if errors["Paddle"] is None:
         print()
         troubles += [*_cpu_troubles(), *_gpu_troubles()]
+    _show_optional_parts()
     troubles += _starcraft_troubles()
     for number, trouble in enumerate(troubles, start=1):
         _print(f"\nTrouble {number}: {trouble}")
@@ -76,11 +77,14 @@ def _library_troubles(errors: dict[str, str | None]) -> Iterator[str]:
             for label, error in unexplained.items()
             if not any(word in f"{label} {error}" for word in ("protobuf", "Descriptors cannot"))
         }
-    if trouble := _parl_trouble():
-        yield trouble
+    parl = _recorded_version("parl")
+    if parl not in (None, PARL_VERSION):
+        yield (
+            f"PARL is {parl}, and {PARL_VERSION} is needed. Only PARL's own programs need it.\n"
+            + _reinstall_advice("PARL")
+        )
+    if errors["Paddle"] or parl != PARL_VERSION:  # It cannot be imported without Paddle.
         unexplained.pop("PARL", None)
-    if errors["Paddle"]:
-        unexplained.pop("PARL", None)  # It cannot be imported without Paddle.
     for label, error in unexplained.items():
         yield f"{label} cannot be imported:\n{_quoted(error)}\n{_reinstall_advice(label)}"
 
@@ -97,12 +101,16 @@ def _protobuf_trouble(import_errors: list[str]) -> str | None:
     return None
 
 
-def _parl_trouble() -> str | None:
-    version = _recorded_version("parl")
-    if version == PARL_VERSION:
-        return None
-    found = f"PARL is {version}, and {PARL_VERSION} is needed" if version else "PARL is missing"
-    return f"{found}. Only PARL's own programs need it.\n{_reinstall_advice('PARL')}"
+def _show_optional_parts() -> None:
+    """What a healthy installation may lack, and how to get it."""
+    compiling = devices.REQUIREMENTS[devices.CPU_BUILD]
+    cpu_build = devices.paddle_builds().get(devices.CPU_BUILD)
+    if cpu_build and devices.release(cpu_build)[:2] != devices.release(compiling):
+        summary = f"not with Paddle {cpu_build}: no ONNX export, and training is slower"
+        _show_note("Compiling", summary, f"For both, run:\n{devices.install_command(compiling)}")
+    if _recorded_version("parl") is None:
+        summary = "not set up, and only clusters and PARL's own programs need it"
+        _show_note("PARL and xparl", summary, _reinstall_advice("PARL"))
 
 
 def _reinstall_advice(label: str) -> str:
@@ -113,8 +121,9 @@ def _reinstall_advice(label: str) -> str:
     if label == "PARL":
         requirements = f"requirements-{'gpu' if has_gpu_build else 'cpu'}.txt"
         return (
-            "Do not use `pip install parl`, whose pins break Paddle. In a checkout of parl-agents, "
-            f"run:\n{devices.pip_command(f'install -r {requirements}')}"
+            "Do not use `pip install parl`, whose pins break Paddle.\n"
+            "With Python 3.10 to 3.12, in a checkout of parl-agents, run:\n"
+            + devices.pip_command(f"install -r {requirements}")
         )
     distribution = _distribution(LIBRARIES[label])
     # Naming the protobuf in place makes pip choose a release that accepts it.
@@ -158,8 +167,7 @@ def _starcraft_troubles() -> Iterator[str]:
     try:
         sc2_setup.check_installed()
     except UserError as error:
-        _show("StarCraft II", "not set up, and only sc2/MAP needs it")
-        _print(textwrap.indent(str(error), " " * 16))
+        _show_note("StarCraft II", "not set up, and only sc2/MAP needs it", str(error))
         return
     outcome = probes.run(probes.starcraft)
     _show("StarCraft II", "not usable" if outcome.error else outcome.value)
@@ -190,6 +198,11 @@ def _folder_without_import(module: str) -> str | None:
 
 def _quoted(error: str) -> str:
     return textwrap.indent("\n".join(error.splitlines()[:8]), "  | ")
+
+
+def _show_note(label: str, summary: str, advice: str) -> None:
+    _show(label, summary)
+    _print(textwrap.indent(advice, " " * 16))
 
 
 def _show(label: str, text: str) -> None:
