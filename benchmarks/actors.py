@@ -1,21 +1,19 @@
 """What actors give. docs/cluster.md explains each table.
 
-With --xparl, it runs on a cluster in network namespaces, which needs Linux, root and iproute2.
+`xparl` repeats two of them in network namespaces, which need Linux, root and iproute2.
 """
 
 import argparse
 import csv
 import statistics
-import sys
 import tempfile
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 from actor_envs import Slow
-from cluster_hosts import isolated_cluster
-from measure import ROOT, header, measure, row
+from cluster_hosts import run_on_xparl, started_once_idle
+from measure import ROOT, command_line, header, measure, row
 
 import parl_agents as pa
 from parl_agents.actors.players import DQNPlayer
@@ -46,7 +44,8 @@ def rate(env: Any, steps: int, **settings: Any) -> dict[str, float]:
     return {"rate": per_second, "lag": last.get("policy_lag", 0.0)}
 
 
-def waiting(where: dict[str, Any], _: Any) -> None:
+def waiting(options: argparse.Namespace) -> None:
+    where = {"cluster": options.cluster}
     header("Actors, at 5 ms a step", "Steps a second", "Against one", "Policy lag")
     results = {
         count: rate(Slow, 1200 * count, env_kwargs={"wait": 0.005}, actors=count, **EARLY, **where)
@@ -56,21 +55,21 @@ def waiting(where: dict[str, Any], _: Any) -> None:
         row(count, round(result["rate"]), result["rate"] / results[1]["rate"], round(result["lag"]))
 
 
-def compute(where: dict[str, Any], peer_python: str) -> None:
+def compute(options: argparse.Namespace) -> None:
     plain = {"double": False, "dueling": False, "n_step": 1, "env_kwargs": {"work": 0.001}}
     ours, theirs = [], []
     for _ in range(3):
-        ours.append(rate(Slow, 10_000, actors=2, **plain, **EARLY, **where)["rate"])
+        ours.append(rate(Slow, 10_000, actors=2, **plain, **EARLY)["rate"])
         script = ROOT / "benchmarks" / "actor_peer.py"
-        theirs.append(measure([peer_python, script, 6000]).report["rate"])
+        theirs.append(measure([options.peers, script, 6000]).report["rate"])
     medians = [statistics.median(rates) for rates in (ours, theirs)]
     header("1 ms of work a step", "Ours, steps a second", "SubprocVecEnv", "Ratio")
     row("2 processes", *map(round, medians), medians[0] / medians[1])
 
 
-def intake(where: dict[str, Any], _: Any) -> None:
+def intake(options: argparse.Namespace) -> None:
     header("2 actors, CartPole", "Steps in a message", "Steps a second")
-    settings = {"actors": 2, "num_envs": 10, **where}
+    settings = {"actors": 2, "num_envs": 10, "cluster": options.cluster}
     with mock.patch("parl_agents.families.dqn.DQNPlayer", Repeater):
         for steps in (16, 256):
             result = rate(
@@ -87,7 +86,7 @@ def intake(where: dict[str, Any], _: Any) -> None:
     )
 
 
-def memory(where: dict[str, Any], _: Any) -> None:
+def memory(_: argparse.Namespace) -> None:
     sizes: list[list[int]] = []
 
     def look(*_: Any) -> dict[str, float]:
@@ -101,32 +100,14 @@ def memory(where: dict[str, Any], _: Any) -> None:
     row("a local actor on CartPole", max(map(max, sizes)) // 10**6)
 
 
-def on_xparl(parts: list[str]) -> int:
-    with isolated_cluster([9, 9], quick_start=True) as cluster:
-        script = Path(__file__).resolve()
-        result = cluster.run([sys.executable, script, *parts, "--cluster", cluster.address])
-    print(result.stdout, result.stderr)
-    return result.returncode
-
-
-def start_once_idle(source: ActorSource, start: Any = ActorSource.start) -> None:
-    """xparl starts a spare job for each one that is taken, and here those share our cores."""
-    for _ in range(30):
-        if psutil.cpu_percent(interval=1) < 40:
-            break
-    start(source)
+def xparl(options: argparse.Namespace) -> None:
+    if not options.cluster:
+        run_on_xparl([9, 9])
+    with started_once_idle():
+        waiting(options)
+        intake(options)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (waiting, compute, intake, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--cluster", metavar="HOST:PORT")
-    parser.add_argument("--peer-python", default=".peers/bin/python")
-    parser.add_argument("--xparl", action="store_true")
-    options = parser.parse_args()
-    if options.xparl:
-        sys.exit(on_xparl(options.parts))
-    with mock.patch.object(ActorSource, "start", start_once_idle):
-        for part in options.parts:
-            parts[part]({"cluster": options.cluster}, options.peer_python)
+    with command_line(waiting, compute, intake, memory, xparl) as parser:
+        parser.add_argument("--cluster", metavar="HOST:PORT")

@@ -1,12 +1,8 @@
 """Steps a second with observations, state and masks: 64 battles, random legal actions.
 
-    python benchmarks/battle_speed.py [--smax-python PYTHON]
-
-PYTHON is that of an environment with jaxmarl. The two take turns, each in a process of its own.
-A second is one of CPU time, summed over threads, so other work on the machine matters little.
+Ours and SMAX take turns, each in a process of its own. SMAX has its own JAX, in .peers/smax.
 """
 
-import argparse
 import json
 import statistics
 import sys
@@ -77,36 +73,26 @@ def time_one(simulator: str, map_name: str) -> None:
     print(json.dumps({"cpu": steps / seconds, "wall": steps / (time.perf_counter() - wall_start)}))
 
 
-def compare(pythons: dict[str, str], rounds: int) -> None:
-    from measure import header, measure, row
+def compare() -> None:
+    from measure import PEERS, header, measure, row
 
-    header("Map", "Clock", *pythons, *["Ratio"] * (len(pythons) - 1))
+    pythons = {"ours": sys.executable, "smax": PEERS / "smax" / "bin" / "python"}
+    header("Map", "Clock", "Ours", "SMAX", "Ratio")
     for name in MAPS:
         turns = [
             [measure([python, __file__, "--one", who, name]) for who, python in pythons.items()]
-            for _ in range(rounds)
+            for _ in range(ROUNDS)
         ]
         for clock in "cpu", "wall":
-            own, *peers = (
+            own, peer = (
                 statistics.median(turn.report[clock] for turn in column)
                 for column in zip(*turns, strict=True)
             )
-            rates = (f"{rate:,.0f}" for rate in (own, *peers))
-            row(name, clock, *rates, *(f"{own / peer:.1f}" for peer in peers))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--smax-python")
-    parser.add_argument("--rounds", type=int, default=ROUNDS)
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.one:
-        time_one(*arguments.one)
-    else:
-        peer = {"smax": arguments.smax_python} if arguments.smax_python else {}
-        compare({"ours": sys.executable} | peer, arguments.rounds)
+            row(name, clock, round(own), round(peer), f"{own / peer:.1f}")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--one"]:
+        time_one(*sys.argv[2:])
+    else:
+        compare()

@@ -16,11 +16,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+from unittest import mock
 
 import psutil
+from measure import ROOT, skip
 
-ROOT = Path(__file__).resolve().parents[1]
 REPAIRED = {"XPARL_PYTHON": f"{sys.executable} -m parl_agents.parl_seam"}  # See docs/cluster.md.
 _XPARL = [sys.executable, "-c", "from parl.remote.scripts import main; main()"]
 _UNSHARE = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -205,3 +206,28 @@ def isolated_cluster(
             cluster.add_worker(count)
         cluster.wait_for_free_cpus(sum(cpus))
         yield cluster
+
+
+def run_on_xparl(cpus: Sequence[int], *flags: str) -> NoReturn:
+    """Print this script's table `xparl` on the learner's host of a new cluster, and exit."""
+    if reason := why_unavailable():
+        skip(reason)
+    with isolated_cluster(cpus, quick_start=True) as cluster:
+        command = [sys.executable, Path(sys.argv[0]).resolve(), "xparl", *flags]
+        status = cluster.start([*command, "--cluster", cluster.address]).wait()
+    sys.exit(status)
+
+
+def started_once_idle() -> Any:
+    """xparl starts a spare job for each one that is taken, and here those share our cores."""
+    from parl_agents.actors.source import ActorSource
+
+    connect = ActorSource.connect
+
+    def connect_and_wait(source: ActorSource, stored: Any) -> None:
+        connect(source, stored)
+        for _ in range(60):
+            if psutil.cpu_percent(interval=0.5) < 40:
+                break
+
+    return mock.patch.object(ActorSource, "connect", connect_and_wait)

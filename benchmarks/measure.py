@@ -1,5 +1,7 @@
 """Timing whole processes, and printing tables."""
 
+import argparse
+import contextlib
 import csv
 import dataclasses
 import json
@@ -7,14 +9,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 FIRST_SEED = 1000  # The presets were tuned on seeds below 100.
+PEERS = ROOT / ".peers"
+SKIPPED = 77  # The exit status of a table that cannot be measured here.
 
 
 @dataclasses.dataclass
@@ -22,6 +26,31 @@ class Measured:
     seconds: float
     megabytes: float  # The peak of the process and its children together.
     report: dict[str, Any]
+
+
+@contextlib.contextmanager
+def command_line(
+    *tables: Callable[[argparse.Namespace], None],
+) -> Iterator[argparse.ArgumentParser]:
+    """The block adds options. Then the tables that were asked for are printed."""
+    named = {table.__name__: table for table in tables}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("tables", nargs="+", choices=named)
+    parser.add_argument("--peers", default=PEERS / "bin" / "python", help="the peers' Python")
+    yield parser
+    options = parser.parse_args()
+    for name in options.tables:
+        named[name](options)
+
+
+def run_tables(*tables: Callable[[argparse.Namespace], None]) -> None:
+    with command_line(*tables):
+        pass
+
+
+def skip(reason: str) -> NoReturn:
+    print(f"Not measured: {reason}.", file=sys.stderr)
+    sys.exit(SKIPPED)
 
 
 def measure(command: Sequence[Any]) -> Measured:
@@ -64,14 +93,17 @@ def seeds(count: int) -> range:
 
 
 def row(*cells: Any) -> None:
-    texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
+    print("|", " | ".join(map(_text, cells)), "|", flush=True)
 
 
 def header(*names: str) -> None:
     print()
     row(*names)
     row(*["---"] * len(names))
+
+
+def _text(cell: Any) -> str:
+    return format(cell, ",.2f" if isinstance(cell, float) else "," if isinstance(cell, int) else "")
 
 
 def _resident_bytes(process: psutil.Process) -> int:

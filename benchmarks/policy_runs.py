@@ -5,7 +5,7 @@ import json
 import statistics
 from pathlib import Path
 
-from measure import FIRST_SEED, ROOT, Measured, header, measure, ours, row, seeds
+from measure import FIRST_SEED, ROOT, Measured, header, measure, ours, row, run_tables, seeds
 from runs import OUTCOME, median_seconds, outcome
 
 ZOO = json.loads(Path(__file__).with_name("policy_zoo.json").read_bytes())
@@ -64,10 +64,4 @@ def teams(_: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    tables = {f.__name__: f for f in (same_work, cartpole, presets, lander_peer, teams)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--peers", default=".peers/bin/python", help="the peers' Python")
-    arguments = parser.parse_args()
-    for table in arguments.tables:
-        tables[table](arguments)
+    run_tables(same_work, cartpole, presets, lander_peer, teams)

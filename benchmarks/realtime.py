@@ -1,21 +1,16 @@
 """Deadlines on the wall clock and over HTTP, while learning. docs/realtime.md has the results."""
 
 import argparse
-import asyncio
-import json
-import signal
 import statistics
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from typing import Any
 
 import gymnasium
-import numpy as np
 import psutil
-from measure import FIRST_SEED, header, row
+from http_load import Load, served
+from measure import FIRST_SEED, command_line, header, row
 
 import parl_agents as pa
 
@@ -105,86 +100,19 @@ def many_sessions(options: argparse.Namespace) -> None:
     row("1,000 sessions", *cells(summary), megabytes[len(megabytes) // 2], megabytes[-2])
 
 
-async def _client(port: int, seconds: float, pause: float, start: float) -> list[float]:
-    """Episodes of 50 steps. A paced call's latency counts from when it was due."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-
-    async def post(path: str, body: dict[str, Any]) -> dict[str, Any]:
-        text = json.dumps(body)
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}\r\n\r\n"
-        writer.write((head + text).encode())
-        answer = (await reader.readuntil(b"\r\n\r\n")).lower()
-        assert answer[9:10] == b"2", answer
-        length = int(answer.partition(b"content-length:")[2].split()[0])
-        return json.loads(await reader.readexactly(length))
-
-    latencies: list[float] = []
-    rng, end = np.random.default_rng(), time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        episode = "/episodes/" + (await post("/episodes", {}))["episode"]
-        reward = None
-        for obs in rng.normal(size=(50, 4)).tolist():
-            due = start + len(latencies) * pause if pause else time.perf_counter()
-            if pause:
-                await asyncio.sleep(due - time.perf_counter())
-            action = (await post(f"{episode}/act", {"obs": obs, "reward": reward}))["action"]
-            latencies.append(time.perf_counter() - due)
-            reward = float(action == (obs[0] > 0))
-        await post(f"{episode}/end", {"reward": reward})
-    writer.close()
-    return latencies
-
-
-async def _load(port: int, seconds: float, rate: float, clients: int = 24) -> list[float]:
-    pause, now = clients / rate if rate else 0, time.perf_counter() + 0.05
-    starts = [now + pause * index / clients for index in range(clients)]
-    answers = await asyncio.gather(*(_client(port, seconds, pause, start) for start in starts))
-    return [latency for some in answers for latency in some]
-
-
 def http(options: argparse.Namespace) -> None:
-    header(
-        "HTTP, 24 clients",
-        "Load",
-        "Decisions/s",
-        "p50 ms",
-        "p99 ms",
-        "Updates",
-        "Steps not learned",
-    )
+    header("HTTP, 24 clients", "Load", "Decisions/s", "p50 ms", "p99 ms", "Updates", "Not learned")
     for algorithm in ("a3c", "ppo"):
         for rate in (0, 1000):
-            with tempfile.TemporaryDirectory() as folder:
-                words = f"serve {algorithm} --observations 4 --actions 2 --sessions 24 --port 0"
-                command = [sys.executable, "-m", "parl_agents", *words.split(), "--quiet"]
-                server = subprocess.Popen([*command, "--out", folder], stdout=subprocess.PIPE)
-                port = int(server.stdout.readline().rpartition(b":")[2])
-                start = time.perf_counter()
-                latencies = asyncio.run(_load(port, options.seconds / 2, rate))
-                speed = round(len(latencies) / (time.perf_counter() - start))
-                server.send_signal(signal.SIGTERM)
-                server.communicate()
-                with open(f"{folder}/summary.json", encoding="utf-8") as file:
-                    summary = json.load(file)
+            load = Load(24, options.seconds / 2, rate=rate)
+            latencies, speed, summary = served(algorithm, load, "--actions", 2)
             lost = summary["dropped_steps"] + summary.get("skipped_steps", 0)
             lost += 16 * summary.get("dropped_gradients", 0)
             cuts = statistics.quantiles(latencies, n=100)
-            row(
-                algorithm,
-                rate or "full",
-                speed,
-                1e3 * cuts[49],
-                1e3 * cuts[98],
-                summary["updates"],
-                lost,
-            )
+            times = (1e3 * cuts[49], 1e3 * cuts[98])
+            row(algorithm, rate or "full", round(speed), *times, summary["updates"], lost)
 
 
 if __name__ == "__main__":
-    tables = {f.__name__: f for f in (whole_episode, fast_ticks, many_sessions, http)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--seconds", type=int, default=30, help="about how long each case runs")
-    arguments = parser.parse_args()
-    for table in arguments.tables:
-        tables[table](arguments)
+    with command_line(whole_episode, fast_ticks, many_sessions, http) as parser:
+        parser.add_argument("--seconds", type=int, default=30, help="about how long each case runs")

@@ -7,7 +7,18 @@ import statistics
 from pathlib import Path
 
 import gymnasium
-from measure import FIRST_SEED, ROOT, Measured, header, measure, ours, peer, row, seeds
+from measure import (
+    FIRST_SEED,
+    ROOT,
+    Measured,
+    command_line,
+    header,
+    measure,
+    ours,
+    peer,
+    row,
+    seeds,
+)
 
 from parl_agents.seeding import Purpose, Seeds
 
@@ -107,12 +118,6 @@ def best_taxi_return(seed: int) -> float:
 
 
 if __name__ == "__main__":
-    tables = {f.__name__: f for f in (cartpole, same_work, presets, scores, minatar, defaults)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--peers", default=".peers/bin/python", help="the peers' Python")
-    parser.add_argument("--rival", help="a command to time beside the default run")
-    parser.add_argument("--env", nargs="+", help="only these, in presets and scores")
-    arguments = parser.parse_args()
-    for table in arguments.tables:
-        tables[table](arguments)
+    with command_line(cartpole, same_work, presets, scores, minatar, defaults) as parser:
+        parser.add_argument("--rival", help="a command to time beside the default run")
+        parser.add_argument("--env", nargs="+", help="only these, in presets and scores")

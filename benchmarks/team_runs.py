@@ -3,11 +3,10 @@
 import argparse
 import statistics
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from measure import FIRST_SEED, Measured, header, ours, row, seeds
+from measure import FIRST_SEED, ROOT, Measured, command_line, header, ours, row, seeds
 
 from parl_agents import make_teams
 from parl_agents.acting.rollouts import play
@@ -36,11 +35,11 @@ def at_random(env: str) -> Evaluation:
 
 
 def each(runs: list[Measured], entry: str, form: str) -> str:
-    return ", ".join(format(run.report[entry], form) for run in runs)
+    return "; ".join(format(run.report[entry], form) for run in runs)
 
 
 def seconds(runs: list[Measured]) -> str:
-    return ", ".join(f"{run.seconds:.0f}" for run in runs)
+    return "; ".join(f"{run.seconds:.0f}" for run in runs)
 
 
 def battles(options: argparse.Namespace) -> None:
@@ -49,7 +48,7 @@ def battles(options: argparse.Namespace) -> None:
     results = train_all(jobs, options)
     header("Map", "Won of 200 fresh battles", "Steps", "Seconds")
     for name, runs in zip(maps, results, strict=True):
-        row(name, each(runs, "win_rate", ".1%"), each(runs, "steps", "_"), seconds(runs))
+        row(name, each(runs, "win_rate", ".1%"), each(runs, "steps", ","), seconds(runs))
 
 
 def packages(options: argparse.Namespace) -> None:
@@ -57,7 +56,7 @@ def packages(options: argparse.Namespace) -> None:
     results = train_all([("qmix", "--env", env) for env in envs], options)
     header("Environment", "Random play", "Return", "Steps", "Seconds")
     for env, runs in zip(envs, results, strict=True):
-        scores = (each(runs, "eval_return", ".2f"), each(runs, "steps", "_"), seconds(runs))
+        scores = (each(runs, "eval_return", ".2f"), each(runs, "steps", ","), seconds(runs))
         row(env, at_random(env).mean_return, *scores)
 
 
@@ -82,15 +81,9 @@ def five(options: argparse.Namespace) -> None:
         axes.grid(alpha=0.3)
     figure.axes[0].set_ylabel("greedy battles won, %")
     figure.axes[0].legend()
-    figure.savefig(options.plot, dpi=100)
+    figure.savefig(ROOT / "docs" / "five.png", dpi=100)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (battles, packages, five)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
-    parser.add_argument("--plot", type=Path, default="five.png")
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        parts[part](arguments)
+    with command_line(battles, packages, five) as parser:
+        parser.add_argument("--jobs", type=int, default=1, help="runs at a time")

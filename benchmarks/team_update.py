@@ -1,18 +1,17 @@
 """One multi-agent update, sampling included, and replay's memory, side by side with PyMARL.
 
-python benchmarks/team_update.py PYMARL_CHECKOUT PYTHON_WITH_TORCH
+It needs a checkout of PyMARL in .peers/pymarl.
 """
 
 import contextlib
 import statistics
 import subprocess
-import sys
 import timeit
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from measure import ROOT, header, row
+from measure import PEERS, ROOT, header, row, skip
 from team_batches import BATCH_SIZES, MAPS, episodes
 
 from parl_agents import EpisodeBuffer
@@ -37,7 +36,7 @@ def filled_buffer(name: str, count: int) -> EpisodeBuffer:
 @contextlib.contextmanager
 def pymarl(algorithm: str, name: str, count: int) -> Iterator[tuple[Any, int]]:
     """The peer's process, and the bytes in its buffer."""
-    checkout, python = sys.argv[1:3]
+    checkout, python = PEERS / "pymarl", PEERS / "bin" / "python"
     script = ROOT / "benchmarks" / "team_peer.py"
     command = [python, "-W", "ignore", script, checkout, algorithm, name, str(count)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -64,6 +63,8 @@ def compare(algorithm: str, name: str) -> None:
 
 
 if __name__ == "__main__":
+    if not (PEERS / "pymarl").exists():
+        skip("there is no checkout of PyMARL in .peers/pymarl")
     header("Update", "Sizes", "Ours ms", "PyMARL, 1 thread", "2 threads", "Its best over ours")
     for algorithm in BATCH_SIZES:
         for name in MAPS:
