@@ -1,5 +1,6 @@
 # make train [ARGS="--env Acrobot-v1"] | make test [ARGS="-k replay"] | make lint
-# make test-slow (the long learning runs) | make bench [ARGS=--quick]
+# make test-system (actors, ranks, clusters, notebooks) | make test-slow (long learning runs)
+# make bench [ARGS=--quick]
 # Each creates .venv and installs into it when needed. On a new .venv, BUILD=gpu takes Paddle's
 # GPU build and PYTHON=... chooses the interpreter.
 
@@ -10,19 +11,23 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11 python3.10; do \
 
 VENV := .venv
 RUN := $(VENV)/bin/python
+PYTEST := $(RUN) -m pytest -n 2 --dist loadgroup
 # A release whose reset() returns a bare observation and whose step() returns four values.
 OLD_GYM := gym==0.23.1
 
-.PHONY: train test test-slow lint bench
+.PHONY: train test test-system test-slow lint bench
 
 train: $(VENV)/.installed
 	$(RUN) train/dqn.py $(ARGS)
 
 test: $(VENV)/.installed-dev $(VENV)/old-gym
-	$(RUN) -m pytest -n 2 --dist loadgroup $(ARGS)
+	$(PYTEST) -m "not slow and not system" $(ARGS)
+
+test-system: $(VENV)/.installed-dev
+	$(PYTEST) -m "system and not slow" $(ARGS)
 
 test-slow: $(VENV)/.installed-dev
-	$(RUN) -m pytest -n 2 --dist loadgroup -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 bench: $(VENV)/.installed-bench $(if $(findstring --quick,$(ARGS)),,.peers/.installed)
 	$(RUN) benchmarks/tables.py $(ARGS)
@@ -52,6 +57,8 @@ $(VENV)/.installed-bench: | $(VENV)/.installed-dev
 .peers/.installed: benchmarks/requirements-peers.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/pip install -r $<
+	$(PYTHON) -m venv .peers/smax
+	.peers/smax/bin/pip install jaxmarl
 	@touch $@
 
 $(VENV)/old-gym: | $(VENV)/.installed-dev

@@ -20,7 +20,7 @@ import parl_agents as pa
 from parl_agents.experience import Chunk
 from parl_agents.runs.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_curve")
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("no_curve")]
 CORRIDOR = f"{ROOT / 'tests' / 'actor_tasks.py'}:Corridor"
 IDLE = {"learning_starts": 10**6, "eval_episodes": 0, "actor_steps": 7}
 

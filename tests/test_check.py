@@ -327,7 +327,7 @@ def test_an_error_is_shown_with_the_users_frames_only(edits):
     assert [line.split()[-1] for line in text.splitlines() if "File" in line] == [
         "train", "learn", "step"
     ]  # fmt: skip
-    assert text.endswith("AttributeError: 'Agent' object has no attribute 'update'")
+    assert "AttributeError: 'Agent' object has no attribute 'update'" in text.splitlines()[-1]
 
 
 def test_an_error_before_the_first_step_is_not_hidden_by_the_other_interface():

@@ -26,7 +26,11 @@ sys.path.append(str(ROOT / "benchmarks"))
 from cluster_hosts import REPAIRED, isolated_cluster, wait_until, why_unavailable
 from cluster_trials import NAPPING, Training, break_things, start_plain_script
 
-pytestmark = [pytest.mark.usefixtures("no_curve"), pytest.mark.xdist_group("cluster")]
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.usefixtures("no_curve"),
+    pytest.mark.xdist_group("cluster"),
+]
 PLAIN_SECONDS = 50  # Unrepaired, PARL gives a healthy object up within 40.
 
 # As a notebook's cell, it has no file.

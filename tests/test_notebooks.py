@@ -13,7 +13,10 @@ from conftest import ROOT
 from parl_agents.parl_seam import parl_is_installed
 
 manager = pytest.importorskip("jupyter_client.manager")
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs symlinks and signals")
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.skipif(sys.platform == "win32", reason="needs symlinks and signals"),
+]
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 WRITES_BESIDE_A_RUN = ("resume=", "pa.plot(", ".save(", "pa.replay_run(")

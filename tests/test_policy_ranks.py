@@ -9,6 +9,7 @@ from test_ranks import assert_ranks_learn_as_one, started_group, warm_ranks  # n
 import parl_agents as pa
 
 pytestmark = [
+    pytest.mark.system,
     pytest.mark.usefixtures("no_curve"),
     pytest.mark.skipif(sys.platform != "linux", reason="ranks need Linux"),
 ]

@@ -16,7 +16,7 @@ from parl_agents.errors import UserError
 from parl_agents.runs.folder import RunFolder
 from parl_agents.training.seed_list import parse_seeds
 
-pytestmark = pytest.mark.usefixtures("no_curve")
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("no_curve")]
 
 
 @pytest.mark.parametrize(
