@@ -5,6 +5,7 @@ import contextlib
 import pickle
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from tasks import ZERO, Cue, Guess, PaysOne
 
 import parl_agents as pa
 from parl_agents.actors.policies import Publisher
-from parl_agents.actors.workers import Host
+from parl_agents.actors.workers import Host, Turns
 from parl_agents.algorithms import A3C
 from parl_agents.models import Model
 from parl_agents.parts import Parts
@@ -172,6 +173,32 @@ def test_only_a_worker_that_is_still_at_work_times_out(hangs, monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: clock() + 2000)  # A long progress check.
         with pytest.raises(TimeoutError) if hangs else contextlib.nullcontext():
             assert host.collect(*message)
+
+
+def test_quick_rollouts_take_turns(monkeypatch):
+    monkeypatch.setattr("parl_agents.actors.workers._LONGEST_TURN_SECONDS", 1000)
+    turns, events = Turns(steps=10**9), []
+
+    def play(_):
+        with turns.taken():
+            events.append("begin")
+            time.sleep(0.002)
+            events.append("end")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(play, range(12)))
+    assert events == ["begin", "end"] * 12
+
+
+def test_workers_that_wait_for_each_other_all_get_to_play():
+    turns, everyone = Turns(steps=16), threading.Barrier(4, timeout=60)
+
+    def play(_):
+        with turns.taken():
+            return everyone.wait()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(play, range(40))) == sorted([0, 1, 2, 3] * 10)
 
 
 class Branching(Model):

@@ -1,7 +1,7 @@
 """A source of experience, and what it needs of an Agent or of an actor's stand-in for one."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ class Source:
         """Some experience, with its `episodes` and `steps`. `steps` is how much is wanted."""
         raise NotImplementedError
 
+    def drain(self) -> Iterable[Any]:
+        """After a stop: the experience that is finished, but was not collected."""
+        return ()
+
     def statistics(self) -> dict[str, float]:
         """For the metrics' next row."""
         return {}
@@ -45,6 +49,8 @@ class Source:
 class Acting:
     #: The attributes that never change and that acting reads. An actor gets a copy of them.
     FIXED: tuple[str, ...] = ()
+    #: Whether it learns only from what it has just played. It then explores without epsilon.
+    ON_POLICY = False
 
     rng: np.random.Generator
     steps: int

@@ -13,7 +13,7 @@ def exponential_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> np.nd
 
 class PolicyActing(SoloActing):
     FIXED: tuple[str, ...] = ("spaces", "state_size")
-    KEEPS_STACKS = True
+    ON_POLICY = True
 
     spaces: Spaces
 

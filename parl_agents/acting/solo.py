@@ -18,9 +18,6 @@ class Decision(NamedTuple):
 
 
 class SoloActing(Acting):
-    #: Whether learning takes stacked frames whole. Replay stacks them again by itself.
-    KEEPS_STACKS = False
-
     spaces: Any
     state_size: int
 

@@ -20,14 +20,14 @@ _CHUNK_BYTES = 1 << 24
 
 
 def env_maker(config: RunConfig, env: Any, kwargs: dict[str, Any]) -> EnvMaker:
-    if config.prices and env == "trading" and "prices" not in kwargs:
+    if config.prices and env == config.env and "prices" not in kwargs:
         kwargs = {"prices": config.prices, "prices_checksum": config.prices_checksum, **kwargs}
     return EnvMaker(env, kwargs, config.frame_stack, config.max_episode_steps)
 
 
 def kept_frames(agent: SoloActing, frame_stack: int, steps: Sequence[Columns]) -> Columns:
     """Several steps' observations [N, ...] as a chunk holds them, [T, N, ...]."""
-    cuts = frame_stack > 1 and not agent.KEEPS_STACKS
+    cuts = frame_stack > 1 and not agent.ON_POLICY  # Replay stacks them again by itself.
     return {
         name: np.array(
             [obs[name][:, -1] if cuts and name != "mask" else obs[name] for obs in steps]
@@ -48,8 +48,8 @@ def made_up_chunk(agent: SoloActing, frame_stack: int, steps: int) -> Chunk:
     rng, obs = np.random.default_rng(0), agent.spaces.example(steps)
     obs = {k: rng.random(v.shape, np.float32) if v.dtype.kind == "f" else v for k, v in obs.items()}
     action = np.array([agent.spaces.any_action()] * steps)
-    notes = {"log_prob": np.zeros(steps, np.float32)} if agent.KEEPS_STACKS else {}
-    for name in ("state", "next_state")[: 1 + agent.KEEPS_STACKS] if agent.state_size else ():
+    notes = {"log_prob": np.zeros(steps, np.float32)} if agent.ON_POLICY else {}
+    for name in ("state", "next_state")[: 1 + agent.ON_POLICY] if agent.state_size else ():
         notes[name] = np.zeros((steps, agent.state_size), np.float32)
     frames = {k: v.swapaxes(0, 1) for k, v in kept_frames(agent, frame_stack, [obs]).items()}
     extras = {name: note[:, None] for name, note in notes.items()}
@@ -74,7 +74,7 @@ class LocalSource(Source):
         self._ages = [0] * len(envs)
         self._totals = [0.0] * len(envs)
         self._rounds_per_chunk = 1 + _CHUNK_BYTES // sum(c.nbytes for c in self._obs.values())
-        if agent.KEEPS_STACKS:  # A rollout is in memory as a whole anyway.
+        if agent.ON_POLICY:  # A rollout is in memory as a whole anyway.
             self._rounds_per_chunk = sys.maxsize
 
     def start(self) -> None:

@@ -12,7 +12,7 @@ from parl_agents.acting.team import TeamActing
 from parl_agents.console import say
 from parl_agents.envs import EnvMaker
 from parl_agents.errors import StoppedError
-from parl_agents.experience import Episode
+from parl_agents.experience import Episode, Outcomes
 from parl_agents.seeding import Purpose, Seeds, global_state, set_global_state
 from parl_agents.settings.policy_schema import AnyTeamConfig
 from parl_agents.teams.base import Teams
@@ -47,6 +47,9 @@ class Rollout(NamedTuple):
     @property
     def steps(self) -> int:
         return sum(episode.length for episode in self.episodes)
+
+    def outcomes(self) -> list[Outcomes]:
+        return [(s["reward"][:-1], s["terminated"][:-1], {"obs": s["obs"]}) for s in self.slots]
 
 
 class TeamSource(Source):

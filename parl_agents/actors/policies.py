@@ -6,6 +6,7 @@ sent once, and the weights with each call.
 
 import dataclasses
 import functools
+import itertools
 import threading
 from typing import Any, NamedTuple
 
@@ -17,36 +18,65 @@ from parl_agents.onnx_session import Portable, bind, load_session
 from parl_agents.processes.shipping import pack, unpack
 from parl_agents.spaces import Columns
 
-Form = dict[str, Portable] | bytes
-
 _shared_session = functools.lru_cache(maxsize=8)(load_session)  # Among one process's workers.
 _PADDLE = threading.Lock()
 
 
+class Graphs(NamedTuple):
+    functions: dict[str, Portable]
+    weights: list[
+        np.ndarray
+    ]  # Each once, the widest types first, so that joined they stay aligned.
+
+    @classmethod
+    def of(cls, functions: dict[str, Portable]) -> "Graphs":
+        every = (array for one in functions.values() for array in one.weights.values())
+        unique = {_identity(array): array for array in every}
+        shared = {
+            name: one._replace(weights={k: unique[_identity(v)] for k, v in one.weights.items()})
+            for name, one in functions.items()
+        }
+        return cls(shared, sorted(unique.values(), key=lambda array: -array.itemsize))
+
+
+def _identity(array: np.ndarray) -> tuple[Any, ...]:
+    return array.ctypes.data, array.shape, array.dtype
+
+
+Form = Graphs | bytes
+
+
 class Graph:
-    def __init__(self, form: Portable) -> None:
-        self._memory = {k: np.array(v, order="C") for k, v in (form.buffers | form.weights).items()}
+    def __init__(self, form: Portable, weights: Columns) -> None:
+        self._memory = {k: np.array(v, order="C") for k, v in form.buffers.items()} | weights
         self._session = _shared_session(form.model)
         self._binding = bind(self._session, self._memory)
         self._outputs = {k[4:]: v for k, v in self._memory.items() if k.startswith("out/")}
 
     def __call__(self, columns: Columns) -> Columns:
-        self.write(columns)
+        for name, array in columns.items():
+            self._memory[name][...] = array
         self._session.run_with_iobinding(self._binding)
         return self._outputs
 
-    def write(self, inputs: Columns) -> None:
-        for name, array in inputs.items():
-            self._memory[name][...] = array
-
 
 class GraphPolicy:
-    def __init__(self, form: dict[str, Portable]) -> None:
-        self.functions = {name: Graph(portable) for name, portable in form.items()}
+    """Its graphs share one block of weights, which comes as one run of bytes."""
 
-    def set_weights(self, weights: dict[str, Columns]) -> None:
-        for name, graph in self.functions.items():
-            graph.write(weights[name])
+    def __init__(self, form: Graphs) -> None:
+        self._block = memoryview(bytearray().join(form.weights))  # type: ignore[arg-type]
+        starts = itertools.accumulate((array.nbytes for array in form.weights), initial=0)
+        views = {
+            id(array): np.ndarray(array.shape, array.dtype, self._block, start)
+            for array, start in zip(form.weights, starts, strict=False)
+        }
+        self.functions = {
+            name: Graph(one, {k: views[id(v)] for k, v in one.weights.items()})
+            for name, one in form.functions.items()
+        }
+
+    def set_weights(self, weights: bytes) -> None:
+        self._block[:] = weights
 
 
 class PaddlePolicy:
@@ -97,11 +127,11 @@ class Publisher:
         self._ingredients = (list(examples), agent.config, msgspec.to_builtins(agent.spaces), parts)
         self._recipe = b""
         self._graphs: dict[str, Portable] = {}
+        self._form = Graphs({}, [])
         if not agent.alg.model.parameters()[0].place.is_cpu_place():
             self._twin = _build_on_cpu(*unpack(self._packed_recipe())[1:])
 
     def snapshot(self) -> Snapshot:
-        """Its weights may be views of the live ones, so send it before the next update."""
         agent = self._agent
         if self._twin is not agent:
             self._twin.load_policy_state(agent.policy_state())
@@ -109,9 +139,8 @@ class Publisher:
         if not all(graphs.values()):
             return Snapshot(agent.alg.updates, self._packed_recipe(), agent.policy_state())
         if any(graph is not self._graphs.get(name) for name, graph in graphs.items()):
-            self._graphs = graphs
-        weights = {name: graph.weights for name, graph in graphs.items()}
-        return Snapshot(agent.alg.updates, self._graphs, weights)
+            self._graphs, self._form = graphs, Graphs.of(graphs)
+        return Snapshot(agent.alg.updates, self._form, b"".join(self._form.weights))  # type: ignore[arg-type]
 
     def _packed_recipe(self) -> bytes:
         if not self._recipe:

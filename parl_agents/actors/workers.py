@@ -10,19 +10,21 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from parl_agents.actors.players import Orders, Player, PolicyPlayer
-from parl_agents.experience import Episode
+from parl_agents.experience import Episode, Outcomes
 from parl_agents.experience.advantages import Estimator, block_size, minibatches
 from parl_agents.experience.trajectories import Trajectories, from_chunks
 from parl_agents.processes.shipping import pack, unpack
 from parl_agents.spaces import Columns
 
 _WATCH_SECONDS = 0.5
+_QUICK_STEP_SECONDS = 4e-4
+_LONGEST_TURN_SECONDS = 0.05
 
 
 class Gradient(NamedTuple):
@@ -42,6 +44,9 @@ class Gradients(list[Gradient]):
     @property
     def episodes(self) -> list[Episode]:
         return [episode for one in self for episode in one.episodes]
+
+    def outcomes(self) -> list[Outcomes]:
+        return [(one.seen.reward, one.seen.terminated, one.seen.inputs) for one in self]
 
 
 class Worker(PolicyPlayer):
@@ -89,6 +94,39 @@ class Worker(PolicyPlayer):
         return next(minibatches(columns, steps, self.sequence_length))
 
 
+class Turns:
+    """Lets workers play one rollout at a time, for as long as rollouts are quick.
+
+    Threads that all compute hand Python's lock on at each step, which doubles a small step's cost.
+    Once an environment waits, or a network is large, they gain more by running together.
+    """
+
+    def __init__(self, steps: int) -> None:
+        self._quick_seconds = steps * _QUICK_STEP_SECONDS
+        self._lock = threading.Lock()
+        self._since = math.inf  # When the turn under way began.
+        self._slowness = 0.0  # A running mean of the turns' lengths, in quick rollouts.
+
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        has_turn = False
+        while not (has_turn or self._are_over()):
+            has_turn = self._lock.acquire(timeout=_LONGEST_TURN_SECONDS)
+        if not has_turn:
+            yield
+            return
+        self._since = time.monotonic()
+        try:
+            yield
+        finally:
+            length, self._since = time.monotonic() - self._since, math.inf
+            self._slowness += (min(length / self._quick_seconds, 4) - self._slowness) / 16
+            self._lock.release()
+
+    def _are_over(self) -> bool:
+        return self._slowness > 1 or time.monotonic() - self._since > _LONGEST_TURN_SECONDS
+
+
 class Host(Player):
     """Stands where one Player would. Process i of n hosts the workers i, i + n and so on."""
 
@@ -107,6 +145,7 @@ class Host(Player):
         self._inboxes: dict[int, queue.SimpleQueue[Any]] = {}
         self._asked_at: dict[int, float] = {}  # Of the workers that are yet to be heard.
         self._failure: BaseException | None = None
+        self._turns = Turns(self.config.rollout_steps * self.config.num_envs)
         threads = []
         for index in range(number, self.config.actors, self._processes):
             worker = unpack(self._packed_worker)
@@ -147,7 +186,8 @@ class Host(Player):
         known = self._form
         try:
             for form, weights, orders in iter(self._inboxes[index].get, None):
-                result = worker.collect(None if form is known else form, weights, orders)
+                with self._turns.taken():
+                    result = worker.collect(None if form is known else form, weights, orders)
                 known = form
                 self._asked_at[index] = math.inf  # The learner may be long in fetching it.
                 self._done.put((index, result))

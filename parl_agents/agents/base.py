@@ -34,7 +34,7 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
     """A `parl.Agent` that saves all that learning needs to go on, and works without PARL."""
 
     FAMILY: str  # Its module in parl_agents.families.
-    ON_POLICY = False  # If it is, it explores without epsilon.
+    ON_POLICY: bool
     spaces: Any
     first_action = 0
     policy_outputs: list[str]  # What an exported policy returns.
@@ -88,7 +88,10 @@ class Agent(base_class("Agent")):  # type: ignore[misc]
     @contextlib.contextmanager
     def in_mode(self, training: bool) -> Iterator[None]:
         """One mode for a while; afterwards each layer is in the mode that it was in."""
-        modes = [(layer, layer.training) for layer in self.alg.model.sublayers(include_self=True)]
+        layers = [self.alg.model]
+        for layer in layers:  # `sublayers` takes as long as a small step.
+            layers += [part for part in layer._sub_layers.values() if part is not None]
+        modes = [(layer, layer.training) for layer in layers]
         for layer, _ in modes:
             vars(layer)["training"] = training
         try:

@@ -27,8 +27,8 @@ class OnPolicyAgent(Agent):
         self._gradient = Gradient(algorithm, compile)
         self._update = Update(algorithm, compile)
         self._given = Update(GivenGradient(algorithm), compile)
-        self._learns_itself = type(algorithm).learn is not A2C.learn
-        if self._learns_itself:
+        self.learns_itself = type(algorithm).learn is not A2C.learn
+        if self.learns_itself:
             self._update.stay_eager("is done by your own learn(); override loss() to be compiled")
 
     @property
@@ -90,7 +90,7 @@ class OnPolicyAgent(Agent):
             function.expect_to_vary(self._restored_places)
 
     def _step(self, batch: Columns, follows: bool) -> dict[str, Any]:
-        if self._learns_itself:
+        if self.learns_itself:
             outputs = self._update.step_eagerly(self._call_learn, batch)
         else:
             outputs = self._update(batch, follows)

@@ -1,5 +1,5 @@
 """Experience on its way to a loss: chunks, trajectories and advantages. No Paddle here."""
 
-from parl_agents.experience.chunks import Chunk, Episode
+from parl_agents.experience.chunks import Chunk, Episode, Outcomes
 
-__all__ = ["Chunk", "Episode"]
+__all__ = ["Chunk", "Episode", "Outcomes"]

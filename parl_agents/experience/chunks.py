@@ -14,6 +14,10 @@ class Episode(NamedTuple):
     info: dict[str, float] = {}  # noqa: RUF012 (the numbers in a team's last info)
 
 
+#: Rewards, flags of true ends, and observations. Each kind of experience lists its `outcomes()`.
+Outcomes = tuple[np.ndarray, np.ndarray, Columns]
+
+
 @dataclasses.dataclass
 class Chunk:
     """T consecutive steps of N streams. Every array starts with [T, N].
@@ -35,6 +39,9 @@ class Chunk:
     @property
     def steps(self) -> int:
         return self.age.size
+
+    def outcomes(self) -> list[Outcomes]:
+        return [(self.reward, self.terminated, self.obs)]
 
     def stored(self) -> dict[str, Any]:
         """In the form of a checkpoint's entry."""

@@ -36,10 +36,9 @@ def fitted(
     config: PolicyConfig, spaces: Spaces, parts: Parts, chosen: Collection[str]
 ) -> tuple["PolicyAgent", float]:
     from parl_agents.agents.build_policy import fit_to_classes, probe_model
-    from parl_agents.algorithms import A2C
 
     agent = builder()(config, spaces, parts)
-    if isinstance(config, A3CConfig) and type(agent.alg).learn is not A2C.learn:
+    if isinstance(config, A3CConfig) and agent.learns_itself:
         raise UserError("A3C's workers take the gradient of loss(). Override that, not learn().")
     agent.config = fit_to_classes(agent, parts, chosen)
     return agent, probe_model(agent, agent.config)

@@ -59,8 +59,6 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
     if config.env.startswith(TEAM_PREFIXES):
         other = "qmix" if base_of(config) == "dqn" else "mappo"
         raise UserError(f"{config.env} has a team of agents. Use: parl-agents train {other}")
-    if config.prices and config.env != "trading":
-        raise UserError("prices is read only by the environment `trading`. Add --env trading.")
     if config.sessions or is_live(plan.parts.env):
         from parl_agents.families import live
 

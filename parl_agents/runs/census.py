@@ -1,13 +1,9 @@
 """What a run has met: the ranges of its rewards and observations, and how its episodes ended."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-
-from parl_agents.experience import Chunk
-from parl_agents.spaces import Columns
 
 _WAITING_STEPS = 512
 
@@ -33,7 +29,7 @@ class Census:
         for episode in experience.episodes:
             figures["shortest_episode"] = min(figures["shortest_episode"], episode.length)
             figures["longest_episode"] = max(figures["longest_episode"], episode.length)
-        for reward, terminated, obs in _parts(experience):
+        for reward, terminated, obs in experience.outcomes():
             reals = (v for k, v in obs.items() if k.startswith("obs") and v.dtype.kind == "f")
             self._waiting.append((reward.copy(), terminated, *reals))
         self._waiting_steps += experience.steps
@@ -59,14 +55,3 @@ class Census:
         sizes = (float(max(values.max(initial=0), -values.min(initial=0))) for values in reals)
         figures["largest_observation"] = max([figures["largest_observation"], *sizes])
         self._waiting, self._waiting_steps = [], 0
-
-
-def _parts(experience: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Columns]]:
-    if isinstance(experience, Chunk):
-        yield experience.reward, experience.terminated, experience.obs
-    elif hasattr(experience, "slots"):
-        for slots in experience.slots:
-            yield slots["reward"][:-1], slots["terminated"][:-1], {"obs": slots["obs"]}
-    else:
-        for gradient in experience:
-            yield gradient.seen.reward, gradient.seen.terminated, gradient.seen.inputs

@@ -104,7 +104,7 @@ class Loop:
                     if self._save_is_due():
                         self._save()
             if learner.steps < config.steps and not self._solved:  # It was stopped.
-                for chunk in getattr(self.source, "drain", tuple)():
+                for chunk in self.source.drain():
                     self._learn(chunk, progress)
             self._save()
             if all(row["steps"] < learner.steps for row in self.metrics.rows(start=-1)):
