@@ -26,6 +26,11 @@ def generator(seed: int | None, purpose: Purpose) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[purpose]))
 
 
+def purpose_of(episode_seed: int) -> int:
+    """Which `Purpose`'s `Seeds` gave it."""
+    return episode_seed // _RANGE
+
+
 class Seeds:
     """An endless list of seeds, each below 2 ** 31."""
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,6 +15,7 @@ import pytest
 from conftest import ROOT, succeed
 from PIL import Image
 
+import parl_agents as pa
 from parl_agents.battle import BattleEnv, parallel_env, scripted
 from parl_agents.battle.teams import BattleTeams
 from parl_agents.errors import UserError
@@ -169,6 +171,15 @@ def test_a_replay_keeps_every_episode_and_overwrites_nothing(monkeypatch):
     assert gif.stat().st_size < 300_000
     own = recorded(replay_dir="mine", replay_prefix="try")
     assert own.save_replay(Path("out")) == [Path("mine/try_noon.html")]
+
+
+def test_a_replay_holds_no_observations():
+    pa.replay_run(env="battle/27m_vs_30m", policy="random", episodes=1)  # Loads the engine.
+    tracemalloc.start()
+    pa.replay_run(env="battle/27m_vs_30m", policy="random", episodes=10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6  # The battles' observations alone are 23 MB.
 
 
 DRIVER = """<script>

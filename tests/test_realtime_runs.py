@@ -29,12 +29,14 @@ from realtime_tasks import (
 from tasks import Cue, Guess, Tempting, TemptingInObservation, Walk, guess_from
 
 import parl_agents as pa
+from parl_agents.acting.step_source import made_up_chunk
 from parl_agents.agents.on_policy import OnPolicyAgent
 from parl_agents.compile import program
 from parl_agents.realtime.clock import Rules
 from parl_agents.realtime.feed import LiveFeed
 from parl_agents.runs import state_file
 from parl_agents.runs.folder import RunFolder
+from parl_agents.training.policy_learner import AsyncLearner
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 VIRTUAL = {"sessions": 4, "clock": "virtual", "tick_seconds": 5, "default_action": 0}
@@ -308,6 +310,17 @@ def test_an_environment_on_the_wall_clock_is_reset_only_for_its_episodes():
 
     train("dqn", Noted, tick_seconds=0.005, default_action=0, steps=12)
     assert len(resets) == 2
+
+
+def test_a_sessions_unfinished_rollout_outlasts_a_resume():
+    agent = pa.train("a3c", "CartPole-v1", steps=1, eval_episodes=0, **VIRTUAL).agent
+    stopped, resumed = (AsyncLearner(agent, agent.config) for _ in range(2))
+    chunk, updates = made_up_chunk(agent, 1, steps=10), agent.alg.updates
+    chunk.extras["version"] = np.full((10, 1), updates)
+    stopped.observe(chunk)
+    resumed.load_state_dict(stopped.state_dict())
+    resumed.observe(chunk)
+    assert agent.alg.updates == updates + 1  # A rollout has 16 steps.
 
 
 def test_24_polled_objects_teach_a3c_and_are_evaluated_when_asked():

@@ -9,13 +9,13 @@ from parl_agents.acting.team import Actor, TeamActing
 from parl_agents.console import say
 from parl_agents.errors import UserError
 from parl_agents.experience import Episode
-from parl_agents.replay.episodes import slot_type
 from parl_agents.seeding import Purpose, borrowed_globals, generator
 from parl_agents.spaces import Columns
 from parl_agents.teams.base import Ending, Teams
 
 LONGEST_EPISODE = 10_000  # Where the environment names no limit, an episode is cut here.
 _MAX_CRASHES = 5  # Of one episode.
+_OUTCOME_ONLY = np.dtype([("reward", np.float32, (1,)), ("terminated", bool, (1,))])
 
 
 class TeamEpisode(NamedTuple):
@@ -79,7 +79,7 @@ def play(
 ) -> list[TeamEpisode]:
     """An episode for each seed, in their order. One that a crash broke is played again."""
     played: dict[int, TeamEpisode] = {}
-    notes = notes or _Notes(slot_type(teams.spaces), {})
+    notes = notes or _Notes(_OUTCOME_ONLY, {})  # Only learning needs what was seen.
     for _ in range(_MAX_CRASHES):
         waiting = [index for index in range(len(seeds)) if index not in played]
         for start in range(0, len(waiting), len(teams)):
@@ -105,8 +105,9 @@ def _play_round(
         if time == len(slots):
             slots = np.concatenate([slots, np.zeros_like(slots)], dtype=slots.dtype)
         slot, actions = slots[time], act(teams.obs, teams.mask)
-        slot["obs"], slot["state"], slot["mask"] = teams.obs, teams.state, teams.mask
-        slot["action"] = actions
+        if notes.slot_type is not _OUTCOME_ONLY:
+            slot["obs"], slot["state"], slot["mask"] = teams.obs, teams.state, teams.mask
+            slot["action"] = actions
         for name, note in notes.latest.items():
             slot[name] = note
         if len(ends) == len(seeds):

@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any, cast
 
-import gymnasium
 import numpy as np
 
 from parl_agents.acting.base import Acting, Source
@@ -15,6 +14,7 @@ from parl_agents.acting.team import TeamActing
 from parl_agents.acting.team_source import Rollout, TeamSource, open_teams
 from parl_agents.actors.policies import open_policy
 from parl_agents.envs import EnvGroup
+from parl_agents.envs.registered import registration_of
 from parl_agents.experience import Chunk, Episode
 from parl_agents.seeding import Purpose, generator, seed_globals
 from parl_agents.spaces import Columns
@@ -32,8 +32,7 @@ class Player(Acting):
         self.config = agent.config
         self.env = env
         self.evaluating = contextlib.nullcontext
-        # An id that the user's script has registered is unknown to a fresh process.
-        self._spec = gymnasium.registry.get(env) if isinstance(env, str) else None
+        self._register = registration_of(env)
 
     def examples(self) -> dict[str, Columns]:
         """Beside the learner: inputs for each of the Agent's functions that an actor calls."""
@@ -50,8 +49,7 @@ class Player(Acting):
         self, form: Any, number: int, seed: int, state: Any, cleanup: contextlib.ExitStack
     ) -> None:
         """In the actor."""
-        if self._spec:
-            gymnasium.registry.setdefault(self._spec.id, self._spec)
+        self._register()
         self._adopt(form)
         seed_globals(seed)
         self.number, self.rng, self.steps = number, generator(seed, Purpose.AGENT), 0

@@ -22,6 +22,7 @@ from parl_agents.settings.algorithms import base_of
 from parl_agents.settings.policy_schema import IPPOConfig
 from parl_agents.settings.schema import RunConfig
 from parl_agents.training.loop import Loop
+from parl_agents.training.plan import require_same_shaping
 from parl_agents.user_code import short_name
 
 _KEY_OF_PART = {"algorithm": "learner", "model": "agent", "mixer": "mixer"}
@@ -143,9 +144,3 @@ def _require_same_classes(path: Path, stored: RunConfig, config: RunConfig) -> N
         if short_name(had.get(part, "")) != short_name(has.get(part, "")):
             fix = f"Add {key}={had[part]}" if part in had else f"Drop {key}={has[part]}"
             raise UserError(f"{path} was trained with another {key}. {fix}.")
-
-
-def require_same_shaping(source: str | Path, stored: RunConfig, config: RunConfig) -> None:
-    for name in config.SHAPING:
-        if (value := getattr(stored, name)) != getattr(config, name):
-            raise UserError(f"The weights of {source} need {name} to be {value}. Set it so.")

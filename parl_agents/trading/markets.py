@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from parl_agents.errors import UserError
-from parl_agents.seeding import _RANGE, Purpose
+from parl_agents.seeding import Purpose, purpose_of
 from parl_agents.trading.options import Options
 from parl_agents.trading.price_file import read_prices
 from parl_agents.trading.series import Windows
@@ -63,7 +63,7 @@ class RecordedMarket:
 
     def episode(self, rng: np.random.Generator, seed: int | None) -> EpisodePrices:
         if self._options.held_out and seed is not None:
-            is_check = seed // _RANGE == Purpose.PROGRESS_CHECKS
+            is_check = purpose_of(seed) == Purpose.PROGRESS_CHECKS
             windows = self._windows("validation" if is_check else "held-out")
             start = windows.start(seed * _SCATTER % windows.total)
         else:

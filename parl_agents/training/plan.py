@@ -51,11 +51,7 @@ class Plan:
                 f"{self.config.init} is a run of {stored.algorithm}, whose weights do not suit "
                 f"{self.config.algorithm}. Drop init."
             )
-        for name in self.config.SHAPING:
-            if (value := getattr(stored, name)) != getattr(self.config, name):
-                raise UserError(
-                    f"The weights of {self.config.init} need {name} to be {value}. Set it so."
-                )
+        require_same_shaping(self.config.init, stored, self.config)
         layers = state["agent"]["layers"]
         if base_of(stored) != base_of(self.config) and layers.pop("mixer", None):
             say(f"Only the agents' network is taken, as the mixer is {base_of(stored)}'s.")
@@ -71,6 +67,12 @@ class Plan:
         words = _resume_words(self.folder, self.config)
         words += ["--cluster", self.config.cluster] if self.config.cluster else []
         return shell_line([*words, *part_flags(own_parts(self.config))])
+
+
+def require_same_shaping(source: str | Path, stored: RunConfig, config: RunConfig) -> None:
+    for name in config.SHAPING:
+        if (value := getattr(stored, name)) != getattr(config, name):
+            raise UserError(f"The weights of {source} need {name} to be {value}. Set it so.")
 
 
 def make_plan(

@@ -128,6 +128,15 @@ class AsyncLearner(OnPolicyLearner):
         else:
             self._take_gradients(chunk)
 
+    def state_dict(self) -> dict[str, Any]:
+        self.replay[:] = [chunk for rollout in self._rollouts.values() for chunk in rollout]
+        return super().state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for chunk in self.replay:
+            self._rollouts.setdefault(chunk.first_stream, []).append(chunk)
+
     def statistics(self) -> dict[str, float]:
         """`staleness` is the updates between reading the weights and applying the gradient."""
         ages, self._ages = self._ages, []
