@@ -44,7 +44,7 @@ class _Policy(paddle.nn.Layer):
 def save_onnx(agent: Agent, path: Path) -> None:
     if not paddle_can_trace():
         raise UserError(
-            f"ONNX export needs Paddle 3 ({TRACEABLE_PADDLE}), and this is {paddle.__version__}. "
+            f"ONNX export needs Paddle {TRACEABLE_PADDLE}, and this is {paddle.__version__}. "
             "The run opens on either, so export it there, or pass --format paddle."
         )
     try:
