@@ -8,7 +8,7 @@ from paddle.nn import functional as F
 
 from parl_agents.errors import UserError
 from parl_agents.models.base import Model
-from parl_agents.models.layers import MLP, dense
+from parl_agents.models.layers import MLP
 
 
 class QMixer(Model):
@@ -64,13 +64,16 @@ class JointValue(Model):
 
     def forward(self, state: Tensor, features: Tensor, action: Tensor) -> Tensor:
         """[M, S], [M, N, F] and [M, N] -> [M]."""
-        team = F.one_hot(action, self.n_actions)
         if self.sums:
-            first, last = self.encoder
-            each = dense(first, paddle.concat([features, team], axis=2), relu=True)
-            # The last layer is linear, so it can take the sum: one row instead of N.
+            # The encoder on [features, one-hot action], without joining them. Its last layer is
+            # linear, so it can take the sum: one row instead of N.
+            (first, last), size = self.encoder, features.shape[2]
+            of_action = F.embedding(action, first.weight[size:] + first.bias)
+            each = F.relu(paddle.matmul(features, first.weight[:size]) + of_action)
             team = paddle.matmul(each.sum(axis=1), last.weight) + action.shape[1] * last.bias
-        return self.joint(paddle.concat([state, team.flatten(1)], axis=1))[:, 0]
+        else:
+            team = F.one_hot(action, self.n_actions).flatten(1)
+        return self.joint(paddle.concat([state, team], axis=1))[:, 0]
 
     def state_value(self, state: Tensor) -> Tensor:  # [M, S] -> [M]
         return self.of_state(state)[:, 0]
