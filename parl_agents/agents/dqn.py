@@ -176,10 +176,10 @@ class DQNAgent(DQNActing, Agent):
             function.expect_to_vary(self._restored_places)
 
     def sync_target(self, share: float = 1.0) -> None:
-        if self._update.compiled and self._syncs_as_dqn:
-            self._mirror.blend(self.alg.model, self.alg.target_model, share)
-        elif share == 1:
+        if share == 1:
             self.alg.sync_target()
+        elif self._update.compiled and self._syncs_as_dqn:
+            self._mirror.blend(self.alg.model, self.alg.target_model, share)
         else:
             self.alg.sync_target(share)
 

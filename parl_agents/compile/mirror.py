@@ -7,7 +7,7 @@ from parl_agents.compile.program import view
 
 
 class Mirror:
-    """Does what `blend_weights` does, for two layers on the CPU."""
+    """Does what `blend_weights` does, for two layers on the CPU and a share below 1."""
 
     def __init__(self) -> None:
         self._tensors: list[paddle.Tensor] = []
@@ -15,14 +15,14 @@ class Mirror:
         self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
 
     def blend(self, source: paddle.nn.Layer, target: paddle.nn.Layer, share: float) -> None:
-        if share == 1 or self._identify(source, target) != self._identity:
+        if self._identify(source, target) != self._identity:
             sources = source.state_dict()
             pairs = {id(t): (sources[name], t) for name, t in target.state_dict().items()}.values()
             self._tensors = [tensor for pair in pairs for tensor in pair]
             self._pairs = [(view(source), view(target)) for source, target in pairs]
             self._identity = self._identify(source, target)
         for new, old in self._pairs:
-            if share == 1 or old.dtype.kind != "f":
+            if old.dtype.kind != "f":
                 old[...] = new
             else:
                 np.add(old, share * (new - old), out=old)
