@@ -35,7 +35,9 @@ class PolicyConfig(RunConfig, frozen=True, kw_only=True):
 
     FAMILY: ClassVar = "policy"
     NEEDS: ClassVar = RunConfig.NEEDS | {"sequence_length": "recurrent"}
-    SHAPING: ClassVar = ("activation", "normalize_observations", "normalize_rewards", "frame_stack")
+    SHAPING: ClassVar[tuple[str, ...]] = (
+        "activation", "normalize_observations", "normalize_rewards", "frame_stack",
+    )  # fmt: skip
 
     steps: int = 500_000
     num_envs: int = 8
@@ -131,7 +133,7 @@ class IPPOConfig(PPOConfig, frozen=True, kw_only=True):
     FAMILY: ClassVar = "teams"
     WITHOUT: ClassVar = (*SOLO_SETTINGS, "rollout_steps", "initial_std")
     GOALS: ClassVar = TeamConfig.GOALS
-    SHAPING: ClassVar = TeamConfig.SHAPING
+    SHAPING: ClassVar = (*TeamConfig.SHAPING, "activation")
     RESUMABLE: ClassVar = TeamConfig.RESUMABLE
 
     algorithm: str = "ippo"

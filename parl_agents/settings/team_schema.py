@@ -35,6 +35,7 @@ class TeamConfig(ReplayConfig, frozen=True, kw_only=True):
     GOALS: ClassVar = ("target_return", "target_win_rate")
     SHAPING: ClassVar = ("obs_last_action", "obs_agent_id", "normalize_observations", "recurrent")
     RESUMABLE: ClassVar = (*ReplayConfig.RESUMABLE, "target_win_rate", "eval_greedy")
+    activation: ClassVar = "relu"  # No setting here, but IPPO's `init` compares its own with it.
 
     env: str = "battle/3m"
     steps: int = 1_000_000
