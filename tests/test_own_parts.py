@@ -1,5 +1,8 @@
 """PARL's classes and methods, and a user's own Model and Algorithm."""
 
+import re
+import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ from tasks import ZERO, Guess, PaysOne, Tempting, guess_from
 import parl_agents as pa
 from parl_agents import DQNAgent, parl
 from parl_agents.algorithms import DQN
+from parl_agents.cli import main
 from parl_agents.models import QNetwork
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -327,3 +331,18 @@ def test_restore_keeps_constructor_settings_and_names_what_it_leaves_out(capsys)
     second.restore("agent")
     assert (second.alg.alpha, repr(second.alg.total)) == (5, repr(np.float32(0.1)))
     assert "algorithm/history" in capsys.readouterr().err
+
+
+def test_the_examples_of_the_page_on_extending_run(monkeypatch, capsys):
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+    env, model, algorithm, training, loop = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    Path("mine.py").write_text(env + model + algorithm, "utf-8")
+    monkeypatch.syspath_prepend(Path.cwd())
+    for command in commands.splitlines():
+        assert main(shlex.split(command)[1:]) == 0
+    assert "Mean return 1.00" in capsys.readouterr().out
+    assert float(metrics("runs/mine")[-1]["penalty"]) > 0
+    exec(training + loop, {})
+    del sys.modules["mine"]
+    assert capsys.readouterr().out == "1.0\n"
