@@ -15,7 +15,7 @@ from msgspec import inspect
 
 import parl_agents
 from parl_agents.errors import UserError, suggestion
-from parl_agents.settings.algorithms import SCHEMAS
+from parl_agents.settings.algorithms import SCHEMAS, whose_setting
 from parl_agents.settings.values import canonical_name, settings_of
 
 _MISTAKE, _INTERRUPTED = 2, 130
@@ -36,7 +36,9 @@ class _Parser(argparse.ArgumentParser):
         parsed, unknown = super().parse_known_args(args, namespace)
         if unknown:
             flag = unknown[0].partition("=")[0]
-            hint = suggestion(flag, self._option_string_actions)
+            is_training_flag = flag.startswith("--") and self.prog.endswith(" train")
+            hint = whose_setting(flag[2:]) if is_training_flag else ""
+            hint = hint or suggestion(flag, self._option_string_actions)
             self.error(f"Unknown {'setting' if flag.startswith('-') else 'word'} '{flag}'.{hint}")
         return parsed, unknown
 

@@ -50,6 +50,7 @@ def test_the_default_command_solves_cartpole_and_writes_the_run(capsys):
     [
         (["--help"], 0, "--n-step"),
         (["--gama", "1"], 2, "'--gamma'"),
+        (["--clip", "1"], 2, "only for ppo, ippo, mappo"),
         (["--env", "Nope-v0"], 2, "Unknown environment"),
     ],
 )

@@ -247,7 +247,7 @@ def test_mistakes_are_refused_before_anything_is_written(algorithm):
     foreign = "clip" if "buffer_size" in SCHEMAS[algorithm].__struct_fields__ else "buffer_size"
     for settings, message in [
         ({"gama": 0.9}, "Did you mean 'gamma'"),
-        ({foreign: 1}, f"Unknown setting '{foreign}'"),
+        ({foreign: 1}, f"Unknown setting '{foreign}' for {algorithm}. It is only for"),
         ({"env_kwargs": {"lenght": 2}, "env": lambda length=1: None}, "lenght"),
         ({"env": lambda: gymnasium.make_vec("CartPole-v1", 2)}, "vector environment"),
     ]:

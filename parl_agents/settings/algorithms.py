@@ -21,7 +21,7 @@ from parl_agents.settings.team_schema import (
     QTRANConfig,
     VDNConfig,
 )
-from parl_agents.settings.values import convert
+from parl_agents.settings.values import canonical_name, convert, settings_of
 
 SCHEMAS: dict[str, type[RunConfig]] = {
     schema().algorithm: schema
@@ -46,6 +46,12 @@ def schema_named(name: Any) -> type[RunConfig]:
             f"{', '.join(SCHEMAS)}, or name your subclass as FILE.py:Class."
         )
     return SCHEMAS[word]
+
+
+def whose_setting(key: Any) -> str:
+    """A sentence that names the algorithms with this setting, or nothing if none has it."""
+    owners = [name for name, one in SCHEMAS.items() if canonical_name(key) in settings_of(one)]
+    return f" It is only for {', '.join(owners)}." if owners else ""
 
 
 def stored_settings(plain: Mapping[str, Any], origin: str) -> RunConfig:

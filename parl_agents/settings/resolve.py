@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from parl_agents.errors import UserError, suggestion
-from parl_agents.settings.algorithms import BASE
+from parl_agents.settings.algorithms import BASE, whose_setting
 from parl_agents.settings.files import parse_yaml, read_settings_file
 from parl_agents.settings.schema import RunConfig
-from parl_agents.settings.values import canonical_name, convert
+from parl_agents.settings.values import canonical_name, convert, settings_of
 from parl_agents.user_code import short_name
 
 Schema = type[RunConfig]
@@ -36,6 +36,9 @@ def user_settings(
 ) -> dict[str, Any]:
     """What the user chose, through a named preset, a file and flags, in the declared types."""
     stored = {k: v for k, v in file.values.items() if canonical_name(k) not in ("preset", BASE)}
+    for key in (*stored, *given):
+        if canonical_name(key) not in settings_of(schema) and (hint := whose_setting(key)):
+            raise UserError(f"Unknown setting '{key}' for {schema().algorithm}.{hint}")
     return _layered(
         schema,
         convert(_named_preset(schema, file.get("preset")), schema),
