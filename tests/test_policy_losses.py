@@ -2,6 +2,7 @@
 
 import math
 
+import gymnasium
 import numpy as np
 import paddle
 import pytest
@@ -212,3 +213,15 @@ def test_shapes_that_would_broadcast_are_refused():
     for mean, std in [([5, 1], [5]), ([5], [1]), ([5, 2], [2])]:
         with pytest.raises(pa.UserError, match=r"mean \[batch, 1\]"):
             head((paddle.zeros(mean), paddle.ones(std)), None)
+
+
+def test_a_weight_that_leaves_zero_gets_its_gradient():
+    """While it is 0, the compiled graph leaves that term's gradient out."""
+    env, obs = gymnasium.make("CartPole-v1"), np.ones((4, 4), np.float32)
+    agents = [pa.PolicyAgent(A2C(ActorCritic(4, 2), lr=0.1), env, compile=on) for on in (1, 0)]
+    agents[1].set_weights(agents[0].get_weights())
+    for weight in (0.0, 0.0, 50.0, 50.0):
+        for agent in agents:
+            agent.alg.entropy_weight = weight
+            agent.learn(obs, [0] * 4, [1.0] * 4, obs, [True] * 4)
+        np.testing.assert_allclose(*(agent.probabilities(obs) for agent in agents), atol=1e-3)

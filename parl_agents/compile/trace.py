@@ -177,7 +177,7 @@ def trace(
             found = []
             if sources:
                 found = paddle.autograd.ir_backward.grad(
-                    outputs["loss"], sources, allow_unused=True
+                    outputs["loss"], sources, allow_unused=True, no_grad_vars=_times_zero(program)
                 )
         for operation in program.global_block().ops:
             _translate(graph, operation, values)
@@ -192,6 +192,13 @@ def trace(
     except Exception as error:
         raise UntraceableError(_explain(error)) from error
     return results, [gradients.get(id(parameter)) for parameter in parameters]
+
+
+def _times_zero(program: Any) -> list[Any]:
+    """Terms with a fixed weight of 0, such as PPO's entropy. They need no gradient."""
+    scaled = (op for op in program.global_block().ops if op.name() == "pd_op.scale")
+    factors = ((op, op.operand_source(1).get_defining_op()) for op in scaled)
+    return [op.result(0) for op, factor in factors if factor.attrs().get("value") == 0]
 
 
 def _explain(error: Exception) -> str:
