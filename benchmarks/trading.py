@@ -65,8 +65,11 @@ def speed(_: list[str]) -> None:
         path = Path(folder, "prices.csv")
         write_prices(path)
         loading = measure([sys.executable, "-c", LOAD, path])
-        header("Rows", "File, MB", "Seconds to make 1,000 copies", "Peak memory, MB")
-        row(ROWS, path.stat().st_size / 1e6, loading.report["seconds"], loading.megabytes)
+        start = time.perf_counter()
+        np.loadtxt(path, "datetime64[s], f8, f8", delimiter=",", skiprows=1)
+        floor, size = time.perf_counter() - start, path.stat().st_size // 10**6
+        header("Rows", "File, MB", "Seconds to make 1,000 copies", "`np.loadtxt`", "Peak MB")
+        row(ROWS, size, loading.report["seconds"], floor, round(loading.megabytes))
 
 
 def write_prices(path: Path) -> None:

@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # In a checkout without symlinks (Windows, a zip), models/ and algorithms/ lie one folder up.
 if not os.path.isdir(os.path.join(__path__[0], "models")):
