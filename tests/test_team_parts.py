@@ -184,3 +184,23 @@ def test_a_mistake_is_refused_before_anything_is_written(algorithm, settings, me
     with pytest.raises(pa.UserError, match=message):
         quick(algorithm, **settings)
     assert not os.listdir()
+
+
+@pytest.mark.parametrize("algorithm", ["qmix", "mappo"])
+def test_too_many_copies_are_refused_before_any_episode_is_laid_out(algorithm, monkeypatch):
+    monkeypatch.setattr("parl_agents.memory.available_bytes", lambda: 10**8)
+    monkeypatch.setattr("parl_agents.families.teams.play", lambda *_: pytest.fail("it played"))
+    with pytest.raises(pa.UserError, match="GB of memory"):
+        pa.train(algorithm, "battle/27m_vs_30m")
+
+
+def test_an_own_loss_is_rehearsed_on_what_a_real_episode_showed():
+    seen = []
+
+    class Watching(QMIX):
+        def loss(self, batch):
+            seen.append((bool(batch.mask.any(axis=2).all()), bool((batch.obs != 0).any())))
+            return super().loss(batch)
+
+    pa.train(Watching, "battle/3m", steps=1, num_envs=1, eval_episodes=0, quiet=True)
+    assert seen == [(True, True)]

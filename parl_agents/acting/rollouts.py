@@ -29,7 +29,9 @@ class TeamEpisode(NamedTuple):
         return Episode(self.total_reward, self.length, self.info)
 
 
-class _Notes(NamedTuple):
+class Notes(NamedTuple):
+    """What `play` records for learning. Without them, an episode's slots hold only its outcome."""
+
     slot_type: np.dtype
     latest: Columns  # The actor's, of its last call.
 
@@ -41,7 +43,7 @@ def rollout(
     before_step: Callable[[], None] = lambda: None,
 ) -> list[TeamEpisode]:
     """One exploring episode for each seed. The agent's epsilon moves on only afterwards."""
-    epsilon, notes = agent.epsilon, _Notes(agent.slot_type, {})
+    epsilon, notes = agent.epsilon, Notes(agent.slot_type, {})
 
     def new_actor() -> Actor:
         return agent.actor(len(teams), epsilon, agent.rng, notes.latest)
@@ -75,11 +77,11 @@ def play(
     teams: Teams,
     seeds: Sequence[int],
     before_step: Callable[[], None] = lambda: None,
-    notes: _Notes | None = None,
+    notes: Notes | None = None,
 ) -> list[TeamEpisode]:
     """An episode for each seed, in their order. One that a crash broke is played again."""
     played: dict[int, TeamEpisode] = {}
-    notes = notes or _Notes(_OUTCOME_ONLY, {})  # Only learning needs what was seen.
+    notes = notes or Notes(_OUTCOME_ONLY, {})
     for _ in range(_MAX_CRASHES):
         waiting = [index for index in range(len(seeds)) if index not in played]
         for start in range(0, len(waiting), len(teams)):
@@ -93,7 +95,7 @@ def play(
 
 
 def _play_round(
-    act: Actor, teams: Teams, seeds: Sequence[int], before_step: Callable[[], None], notes: _Notes
+    act: Actor, teams: Teams, seeds: Sequence[int], before_step: Callable[[], None], notes: Notes
 ) -> dict[int, TeamEpisode]:
     limit = teams.episode_limit or LONGEST_EPISODE
     slots = np.zeros((min(limit + 1, 64), len(teams)), notes.slot_type)  # [T + 1, K]

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from parl_agents.acting.base import Source
-from parl_agents.acting.rollouts import evaluation_rollout, play
+from parl_agents.acting.rollouts import Notes, evaluation_rollout, play
 from parl_agents.acting.team_source import TeamSource, open_teams
 from parl_agents.actors.crew import hire
 from parl_agents.actors.players import TeamPlayer
@@ -44,14 +44,17 @@ def assemble(plan: "Plan", cleanup: contextlib.ExitStack) -> Assembly:
         require_same_spaces(msgspec.convert(start["spaces"], TeamSpaces), teams.spaces)
     if teams.own_rewards is None and not getattr(config, "common_reward", True):
         raise UserError(f"{config.env} pays only the team's reward. Leave common_reward on.")
+    if not plan.checkpoint:  # The trial below lays out its slots for every copy.
+        _require_room(config, teams.spaces, (teams.episode_limit or 1) + 1)
     # A random episode shows the environment's faults, and what it reports, before Paddle loads.
-    (trial,) = play(lambda: random_actor(config.seed), teams, [config.seed % 2**31])
+    notes = Notes(slot_type(teams.spaces), {})
+    (trial,) = play(lambda: random_actor(config.seed), teams, [config.seed % 2**31], notes=notes)
     if config.target_win_rate is not None and "battle_won" not in trial.info:
         if "target_win_rate" in plan.chosen:
             raise UserError("target_win_rate needs `battle_won` in an episode's last info.")
         config = msgspec.structs.replace(config, target_win_rate=None)
     slots = (teams.episode_limit or trial.length) + 1
-    if not plan.checkpoint:
+    if not (plan.checkpoint or teams.episode_limit):
         _require_room(config, teams.spaces, slots)
     crew = hire(config, cleanup)
 
