@@ -1,5 +1,6 @@
 """Local actors: what they collect, how they fail, and that they leave nothing behind."""
 
+import contextlib
 import json
 import os
 import signal
@@ -226,6 +227,28 @@ def test_actors_run_paddle_for_a_model_that_does_not_compile():
     assert (run.agent.predict(columns["obs"]) == columns["action"]).all()
     with pytest.raises(pa.UserError, match="Pass its class"):
         quick_train(Corridor, model=Branching(2, 2), actors=1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_of_the_learner_does_not_keep_its_actors_alive():
+    script = """if True:
+        import os, time
+        from parl_agents.processes.child import Child
+        child = Child("collections:Counter")
+        if fork := os.fork():
+            print(child.process.pid, fork, flush=True)
+        time.sleep(100)
+    """
+    with start_python("-c", script) as owner:
+        actor, fork = (psutil.Process(int(pid)) for pid in owner.stdout.readline().split())
+        owner.kill()
+        owner.wait()
+        deadline = time.monotonic() + 60
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while actor.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.1)
+        fork.kill()
+    assert time.monotonic() < deadline
 
 
 def test_code_from_a_script_without_a_guard_and_from_a_package_reaches_the_actors():

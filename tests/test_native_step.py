@@ -62,3 +62,11 @@ def test_a_rule_with_another_operator_runs_eagerly(capsys):
     update({"gradient": np.float32([100, -100])})
     np.testing.assert_allclose(weights[0].numpy(), [0.9, 1.1])
     assert "optimiser that uses Tanh" in "".join(capsys.readouterr())
+
+
+def test_a_tensor_of_one_number_is_not_read_as_a_vector():
+    limit = paddle.to_tensor([5.0])
+    _, adam, update = stepper([100], Adam, True, max_grad_norm=limit)
+    update({"gradient": np.ones(100, np.float32)})
+    assert update.compiled
+    np.testing.assert_allclose(adam.moments["first"].numpy(), 0.5, rtol=1e-5)

@@ -204,6 +204,7 @@ def test_our_own_sacred_folder_has_the_numbers_of_its_info_json():
     [
         ("steps,loss\r\n1000,0.25\r\n2000,\r\n1.00E+06,1250\r\n,\r\n", "utf-8-sig"),
         ("sep=;\nsteps;loss\n1.000;0,25\n2.000;\n1.000.000;1.250\n", "cp1252"),
+        ("# 2000 steps of DQN\nsteps,loss\n1000,0.25\n2000,\n1e6,1250\n", "ascii"),
         ("steps\tloss\n1000000\t1250\n2000\t\n1000\t0.25\n", "utf-16"),
         ('实验\nsteps,loss,备注\n"1,000",0.25,好\n"2,000",,\n"1,000,000","1,250",\n', "gbk"),
     ],

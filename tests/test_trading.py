@@ -167,6 +167,18 @@ def test_training_checks_and_reports_share_no_row_and_straddle_no_gap():
     assert starts(held_out, evaluation_seeds(3, 0)) == [32, 39, 43]
 
 
+def test_a_file_too_short_for_validation_is_checked_on_its_training_rows():
+    env = TradingEnv(prices=price_file(range(1, 51)), ticks=8, held_out=True)
+    checks, rng = Seeds(0, Purpose.PROGRESS_CHECKS), np.random.default_rng(0)
+    played = {price for i in range(100) for price in env.market.episode(rng, checks[i])[0]}
+    assert played == set(range(1, 41))
+
+
+def test_an_underscore_is_not_part_of_a_price():
+    with pytest.raises(pa.UserError, match="1_1"):
+        TradingEnv(prices=price_file([*range(1, 200), "1_1"]))
+
+
 @pytest.mark.parametrize(
     "timing",
     [{"sessions": 0}, {}, {"clock": "wall", "tick_seconds": 0.002, "deadline_seconds": 0.002}],
@@ -240,7 +252,6 @@ def test_copies_share_one_reading_until_the_file_changes(monkeypatch):
         ({"prices": "absent.csv"}, "no price file"),
         ({"prices": "prices.csv"}, "held-out part .* has no 24 rows"),
         ({"prices": "prices.csv", "held_out_share": 1}, "training part .* has no 24 rows"),
-        ({"prices": "prices.csv", "ticks": 8}, "validation part .* has no 8 rows"),
     ],
 )
 def test_mistaken_options_are_named(options, message):

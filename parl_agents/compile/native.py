@@ -87,7 +87,10 @@ class Kernel:
 
     def _is_vector(self, value: Value) -> bool:
         if not value.made_by:
-            return value.constant is None and self._memory[value.name].ndim > 0
+            array = self._memory[value.name] if value.constant is None else value.constant
+            if array.size > 1 and (array.shape != (self._size,) or value.constant is not None):
+                raise UntraceableError("has an optimiser that uses a tensor besides its moments")
+            return array.size > 1
         operator, *inputs = value.made_by
         return operator != "ReduceSumSquare" and any(map(self._is_vector, inputs))
 

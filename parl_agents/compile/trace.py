@@ -26,7 +26,9 @@ from parl_agents.compile.python_state import PythonState, is_number
 
 TRACEABLE_PADDLE = "3.3"
 _RANDOM = ("gaussian", "uniform", "randint", "randperm", "bernoulli", "multinomial")
-_NATIVE_LOG = re.compile(rb"[IW]\d{4} |WARNING: Logging before InitGoogleLogging")
+_NATIVE_LOG = re.compile(
+    rb"[IW]\d{4} |WARNING: Logging before InitGoogleLogging|.*backward_utils\.py:"
+)
 STATIC_MODE = threading.RLock()  # The mode is each thread's own, but all record into one program.
 
 HOOKED_PARAMETERS: set[str] = set()

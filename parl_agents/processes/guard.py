@@ -67,7 +67,8 @@ def kill_family(*members: psutil.Process) -> None:
         with contextlib.suppress(psutil.Error):
             family.update(member.children(recursive=True))
     for member in family - {psutil.Process()}:
-        _kill_group(member.pid)
+        if member.is_running() or not psutil.pid_exists(member.pid):  # Not one that took its id.
+            _kill_group(member.pid)
         with contextlib.suppress(psutil.Error):
             member.kill()
 
@@ -105,6 +106,8 @@ def _next_order(orders: queue.SimpleQueue[str], owner: int, families: dict[int, 
     while True:
         with contextlib.suppress(queue.Empty):
             return orders.get(timeout=_POLL_SECONDS)
+        if not psutil.pid_exists(owner):  # A fork of it may still hold the pipe open.
+            return ""
         with contextlib.suppress(psutil.Error):
             _add_newcomers(psutil.Process(owner).children(recursive=True), families)
 
@@ -122,7 +125,8 @@ def _add_newcomers(descendants: list[psutil.Process], families: dict[int, _Famil
 
 
 def _end(ward: int, family: _Family) -> None:
-    _kill_group(ward)
+    if not psutil.pid_exists(ward):
+        _kill_group(ward)
     kill_family(*family)
 
 

@@ -41,7 +41,7 @@ def read_metrics(path: Path) -> dict[str, np.ndarray]:
 def _split(path: Path) -> tuple[list[str], list[_Line]]:
     for table in possible_tables(decoded(path.read_bytes())):
         names = [canonical_name(cell.strip().replace(" ", "_")) for cell in table.header]
-        if "steps" in names and len(names) > 1:
+        if "steps" in names and len(names) > 1 and table.separator != " ":
             try:
                 return names, [
                     (number, [cell.strip() for cell in cells])

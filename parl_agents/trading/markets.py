@@ -41,7 +41,8 @@ class RecordedMarket:
 
     Progress checks choose the best checkpoint and the moment to stop, so their seeds play the
     validation part, and what is reported comes from rows that chose nothing. Training episodes
-    start at any row. The others do not overlap, so each is new evidence.
+    start at any row. The others do not overlap, so each is new evidence. A file that is too short
+    for a validation episode has none, and its checks play the training part.
     """
 
     def __init__(self, options: Options) -> None:
@@ -56,10 +57,11 @@ class RecordedMarket:
             "validation": (validation, held_out, options.ticks, options.ticks),
             "held-out": (held_out, end, options.ticks, options.ticks),
         }
+        if not self._series.windows(*self._parts["validation"]).total:
+            self._parts["training"] = self._parts["validation"] = (0, held_out, options.ticks, 1)
         self.distinct_episodes = self._windows("held-out").total
         if not options.held_out:
             self.distinct_episodes = self._windows("training").total
-            self._windows("validation")  # So that a file that is too short is refused now.
 
     def episode(self, rng: np.random.Generator, seed: int | None) -> EpisodePrices:
         if self._options.held_out and seed is not None:

@@ -67,8 +67,9 @@ def numbers(read: Callable[[str], float], decimal_mark: str = ".") -> Reader:
         plain = cells
         if decimal_mark == ",":  # Then a point parts the thousands, which `float` must refuse.
             plain = "\n".join(cells).replace(".", "?").replace(",", ".").split("\n")
-        with contextlib.suppress(ValueError):
-            return np.fromiter(map(float, plain), float, len(cells))
+        if "_" not in "".join(cells):  # `float` would take 1_1 as 11.
+            with contextlib.suppress(ValueError):
+                return np.fromiter(map(float, plain), float, len(cells))
         return np.fromiter(map(remembering, cells), float, len(cells))
 
     return read_cells
