@@ -24,6 +24,7 @@ from parl_agents.runs.folder import RunFolder
 from parl_agents.teams.base import TeamSpaces
 
 pytestmark = [
+    pytest.mark.system,
     pytest.mark.usefixtures("no_curve"),
     pytest.mark.skipif(sys.platform != "linux", reason="ranks need Linux"),
 ]

@@ -24,9 +24,7 @@ _PADDLE = threading.Lock()
 
 class Graphs(NamedTuple):
     functions: dict[str, Portable]
-    weights: list[
-        np.ndarray
-    ]  # Each once, the widest types first, so that joined they stay aligned.
+    weights: list[Any]  # Each array once, the widest types first, so that joined they stay aligned.
 
     @classmethod
     def of(cls, functions: dict[str, Portable]) -> "Graphs":
@@ -64,7 +62,7 @@ class GraphPolicy:
     """Its graphs share one block of weights, which comes as one run of bytes."""
 
     def __init__(self, form: Graphs) -> None:
-        self._block = memoryview(bytearray().join(form.weights))  # type: ignore[arg-type]
+        self._block = memoryview(bytearray().join(form.weights))
         starts = itertools.accumulate((array.nbytes for array in form.weights), initial=0)
         views = {
             id(array): np.ndarray(array.shape, array.dtype, self._block, start)
@@ -140,7 +138,7 @@ class Publisher:
             return Snapshot(agent.alg.updates, self._packed_recipe(), agent.policy_state())
         if any(graph is not self._graphs.get(name) for name, graph in graphs.items()):
             self._graphs, self._form = graphs, Graphs.of(graphs)
-        return Snapshot(agent.alg.updates, self._form, b"".join(self._form.weights))  # type: ignore[arg-type]
+        return Snapshot(agent.alg.updates, self._form, b"".join(self._form.weights))
 
     def _packed_recipe(self) -> bytes:
         if not self._recipe:
