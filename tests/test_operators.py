@@ -4,12 +4,14 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import onnx
 import paddle
 import pytest
 from conftest import needs_compiler
 from paddle import nn
 from paddle.nn import functional as F
 
+from parl_agents.actors.policies import GraphPolicy, Graphs
 from parl_agents.algorithms import Adam
 from parl_agents.algorithms.optimizers import flat_gradient
 from parl_agents.compile import trace
@@ -92,6 +94,16 @@ CASES = {
     "convolution": through(nn.Conv2D(2, 3, 2), image),
     "strided_convolution": through(
         nn.Conv2D(1, 3, 3, stride=2, padding=1), lambda x: x[None, None]
+    ),
+    "blocked_convolutions": through(
+        nn.Sequential(
+            nn.Conv2D(2, 16, 3, padding=5),
+            nn.Conv2D(16, 32, (2, 4), stride=2),
+            nn.Conv2D(32, 16, (2, 3)),
+            nn.Conv2D(16, 16, 1),
+            nn.Conv2D(16, 16, 2, stride=(1, 2), padding=1),
+        ),
+        image,
     ),
     "deep_convolution": through(
         nn.Conv2D(16, 3, (2, 3), stride=(1, 2)),
@@ -214,3 +226,20 @@ def test_what_would_derail_a_trace_waits_for_its_end(work):
             call = other.submit(work)
             assert wait([call], 0.1).not_done
         call.result(60)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 16, 24, 32])
+def test_the_graph_for_other_processors_has_only_standard_operators_and_the_same_gradient(rows):
+    layers = nn.Sequential(nn.Conv2D(3, 16, 4, stride=2), nn.Conv2D(16, 32, 2, stride=2))
+
+    def function(columns):
+        return {"loss": layers(columns["x"]).square().mean()}
+
+    batch = {"x": np.random.default_rng(rows).standard_normal((rows, 3, 14, 10), np.float32)}
+    program = Program(function, batch, set(), layers.parameters())
+    assert not any(node.domain for node in onnx.load_from_string(program.portable.model).graph.node)
+    function({"x": paddle.to_tensor(batch["x"])})["loss"].backward()
+    elsewhere = GraphPolicy(Graphs.of({"f": program.portable})).functions["f"]
+    for outputs in (program.run(batch), elsewhere(batch)):
+        expected = flat_gradient(layers.parameters()).numpy()
+        np.testing.assert_allclose(outputs["gradient"], expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """An ONNX graph under construction."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 OPSET = 18
 _IR_VERSION = 8
+BLOCKED = "com.microsoft.nchwc"  # ONNX Runtime's operators on channels in blocks of 8 or 16.
 
 
 class UntraceableError(Exception):
@@ -66,6 +68,7 @@ class Graph:
     def __init__(self, open_rows: int | None = None) -> None:
         self.open_rows = open_rows
         self.products = 0  # About how many multiplications its layers make.
+        self.offers: dict[str, Value] = {}
         self._inputs: list[Value] = []
         self._constants: list[Value] = []
         self._nodes: list[onnx.NodeProto] = []
@@ -101,14 +104,22 @@ class Graph:
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
         return self.nodes(operator, *inputs, count=1, **attributes)[0]
 
-    def finish(self, outputs: Mapping[str, Value], keep_inputs: bool = False) -> onnx.ModelProto:
+    def offer(self, value: Value, faster: Value) -> None:
+        """Another way to the same value, which may hold only on this kind of processor."""
+        self.offers[value.name] = faster
+
+    def finish(
+        self, outputs: Mapping[str, Value], keep_inputs: bool = False, take_offers: bool = False
+    ) -> onnx.ModelProto:
         """The model, with only the nodes, constants and inputs that the outputs need."""
         needed = {value.name for value in outputs.values()}
+        offers = self.offers if take_offers else {}
         nodes: list[onnx.NodeProto] = []
-        for node in reversed(self._nodes):
-            if needed.intersection(node.output):
+        for original in reversed(self._nodes):
+            if needed.intersection(original.output):
+                nodes.insert(0, node := copy.copy(original))
+                node.input[:] = [offers[end].name if end in offers else end for end in node.input]
                 needed.update(node.input)
-                nodes.insert(0, node)
         # An Identity would copy the tensor, so where it can, the node itself takes the name.
         names = {value.name: name for name, value in outputs.items() if value.made_by}
         for node in nodes:
@@ -135,6 +146,7 @@ class Graph:
             ],
         )
         opsets = [helper.make_opsetid("", OPSET)]
+        opsets += [helper.make_opsetid(BLOCKED, 1)] * any(node.domain for node in nodes)
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
 
     def _describe(self, name: str, value: Value) -> onnx.ValueInfoProto:

@@ -1,11 +1,8 @@
-"""The operator table's rules for layers: products, convolutions, pooling, normalisation."""
+"""The operator table's rules for layers: products, embeddings, normalisation."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from parl_agents.compile.graph import UntraceableError, Value
 from parl_agents.compile.operators import Op, require, rule, sum_to
@@ -47,95 +44,6 @@ def _matmul_grad(op: Op, x: Value, y: Value, gradient: Value) -> list[Value]:
         return [dx, rows.op("Gemm", row_gradients, transA=1)]
     dy = _product(gradient, x, True, flip_x) if flip_y else _product(x, gradient, not flip_x, False)
     return [total(dx, x), total(dy, y)]
-
-
-def _window(op: Op, kernel: Sequence[int]) -> dict[str, Any]:
-    paddings = op.paddings
-    if op.padding_algorithm == "SAME":
-        is_even = op.strides == [1, 1] and all(width % 2 for width in kernel)
-        require(is_even, "'same' padding that is uneven")
-        paddings = [width // 2 for width in kernel]
-    require(op.data_format == "NCHW" and len(paddings) == 2, "uneven padding or channels last")
-    return {"strides": op.strides, "pads": [*paddings, *paddings]}
-
-
-def _channels_last(x: Value) -> Value:
-    return x.op("Transpose", perm=[0, 2, 3, 1])
-
-
-def _patches(op: Op, x: Value, weight: Value, out_shape: tuple[int, ...]) -> Value | None:
-    """Each window as a row, [B * rows * columns, kH * kW * C], where that pays.
-
-    ONNX Runtime convolves image by image, which is slow for a batch of small, deep maps. One
-    product over all their patches is up to five times faster.
-    """
-    (batch, channels, height, width), kernel = x.shape, weight.shape[2:]
-    plain = op.groups == 1 and op.dilations == [1, 1] and not any(_window(op, kernel)["pads"])
-    if not (plain and batch >= 8 and channels >= 16 and math.prod(out_shape[2:]) <= 128):
-        return None
-    cells = np.arange(height * width).reshape(height, width)
-    windows = sliding_window_view(cells, kernel)[:: op.strides[0], :: op.strides[1]]
-    pixels = _channels_last(x).reshape([batch, height * width, channels])
-    rows = pixels.op("Gather", windows.ravel().tolist(), axis=1)
-    return rows.reshape([-1, math.prod(weight.shape[1:])])
-
-
-@rule("conv2d")
-def _conv(op: Op, x: Value, weight: Value) -> Value:
-    op.graph.products += math.prod(op.shape) * math.prod(weight.shape[1:])
-    patches = None if op.graph.open_rows else _patches(op, x, weight, op.shape)
-    if patches is None:
-        window = _window(op, weight.shape[2:])
-        return x.op("Conv", weight, dilations=op.dilations, group=op.groups, **window)
-    batch, filters, *size = op.shape
-    out = patches.op("Gemm", _channels_last(weight).reshape([filters, -1]), transB=1)
-    return out.reshape([batch, *size, filters]).op("Transpose", perm=[0, 3, 1, 2])
-
-
-@rule("conv2d_grad")
-def _conv_grad(op: Op, x: Value, weight: Value, gradient: Value) -> list[Value]:
-    require(op.groups == 1 and op.dilations == [1, 1], "a grouped or dilated convolution")
-    op.graph.products += math.prod(gradient.shape) * math.prod(weight.shape[1:]) * 2
-    kernel = weight.shape[2:]
-    window = _window(op, kernel)
-    unread = [
-        (size + 2 * padding - width) % stride
-        for size, padding, width, stride in zip(
-            x.shape[2:], window["pads"][:2], kernel, op.strides, strict=True
-        )
-    ]
-    dx = gradient.op("ConvTranspose", weight, output_padding=unread, **window)
-
-    if patches := _patches(op, x, weight, gradient.shape):
-        filters, channels = weight.shape[:2]
-        dw = _channels_last(gradient).reshape([-1, filters]).op("Gemm", patches, transA=1)
-        return [dx, dw.reshape([filters, *kernel, channels]).op("Transpose", perm=[0, 3, 1, 2])]
-
-    # The weights' gradient is a convolution too, once batch and channels swap roles.
-    def swapped(value: Value) -> Value:
-        return value.op("Transpose", perm=[1, 0, 2, 3])
-
-    dw = swapped(x).op("Conv", swapped(gradient), dilations=op.strides, pads=window["pads"])
-    return [dx, swapped(dw).op("Slice", [0, 0], kernel, [2, 3])]
-
-
-def _pooling(op: Op, kernel: Value) -> dict[str, Any]:
-    plain = not (op.adaptive or op.global_pooling or op.ceil_mode)
-    require(plain and op.pooling_type == "max", "pooling other than plain max pooling")
-    return {"kernel_shape": kernel.known(), **_window(op, kernel.known())}
-
-
-@rule("pool2d")
-def _pool(op: Op, x: Value, kernel: Value) -> Value:
-    return x.op("MaxPool", **_pooling(op, kernel))
-
-
-@rule("pool2d_grad")
-def _pool_grad(op: Op, x: Value, _: Value, gradient: Value, kernel: Value) -> Value:
-    winners = op.graph.nodes("MaxPool", x, count=2, **_pooling(op, kernel))[1].reshape([-1])
-    zeros = op.graph.constant(0, x.dtype).op("Expand", [math.prod(x.shape)])
-    spread = zeros.op("ScatterElements", winners, gradient.reshape([-1]), reduction="add")
-    return spread.reshape(x.shape)
 
 
 @rule("embedding")

@@ -184,7 +184,7 @@ class Program:
 
     def _bind(self, outputs: Mapping[str, Value]) -> None:
         named = {f"out/{name}": value for name, value in outputs.items()}
-        model = self._graph.finish(named)
+        model = self._graph.finish(named, take_offers=True)
         threads = _threads() if self._graph.products >= _THREADED_FROM_PRODUCTS else 1
         serialized = model.SerializeToString()
         self._session = open_session(serialized, threads)
@@ -192,6 +192,8 @@ class Program:
             self._memory.setdefault(name, np.zeros(value.shape, value.dtype))
         self._binding = bind(self._session, self._memory)
         if not self._optimizer:
+            if self._graph.offers:  # An actor may have another processor.
+                serialized = self._graph.finish(named).SerializeToString()
             used = (end.name for end in model.graph.input if end.name not in self._columns)
             weights_in_use = {name: self._memory[name] for name in used}
             buffers = {k: self._memory[k] for k in (*self._columns, *named)}

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-import parl_agents.compile.layer_operators  # noqa: F401
+from parl_agents.compile import convolutions, layer_operators  # noqa: F401 (their rules)
 from parl_agents.compile.graph import Graph, UntraceableError, Value
 from parl_agents.compile.operators import RULES, WHOLE_GRADIENTS, Op
 from parl_agents.compile.python_state import PythonState, is_number
