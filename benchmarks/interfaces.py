@@ -97,7 +97,7 @@ def in_python(algorithm: str, name: str) -> list[Any]:
     times = [microseconds, (own_team_loop if is_team else own_loop)(run, name)]
     times += [train(algorithm, name, actors=2)[1]]
     times += [] if is_team else [train(algorithm, name, **SESSIONS)[1]]
-    return [f"{floor:.1f}", *map(round, times)]
+    return [f"{floor:,.{int(floor < 100)}f}", *map(round, times)]
 
 
 def cells(algorithm: str, name: str) -> list[Any]:
@@ -126,6 +126,7 @@ def single(options: argparse.Namespace) -> None:
 
 
 def teams(options: argparse.Namespace) -> None:
+    script("qmix", "8m")  # A new installation compiles the simulator and the GRU.
     header("Algorithm", "Map", "Floor", "`train()`", "Own loop", "2 actors", "Script", "Peak MB")
     for algorithm, name in cases(options, TEAMS, ("8m", "27m_vs_30m")):
         row(*cells(algorithm, name))

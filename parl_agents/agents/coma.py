@@ -59,12 +59,15 @@ class COMAAgent(TeamAgent):
         # Every time is padded to the whole batch, so that one compiled graph serves them all.
         is_real = np.arange(widths[0] * agents) < counts[:, None]  # [T, B * N]
         rows = is_real.cumsum().reshape(is_real.shape) - 1
-        timed = {name: v.reshape(-1, *v.shape[2:])[rows] for name, v in steps.items()}
+        flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in steps.items()}
+        inputs = flat.pop("inputs")  # Too large to copy whole.
+        timed = {name: values[rows] for name, values in flat.items()}
         timed["weight"] = (is_real / counts[:, None]).astype(np.float32)
         q = np.empty((*is_real.shape, self.spaces.n_actions), np.float32)
         losses, norms = np.empty((2, len(counts)))
         for time in reversed(range(len(counts))):
             columns = {name: array[time] for name, array in timed.items()}
+            columns["inputs"] = inputs.take(rows[time], axis=0)
             outputs = self._critic_update(columns, follows=time < len(counts) - 1)
             q[time], losses[time], norms[time] = (
                 to_array(outputs.get(name, 0.0)) for name in ("q", "loss", "grad_norm")
